@@ -1,0 +1,87 @@
+"""Gives each reduction that stands inside a larger expression a stage of its own."""
+
+from collections.abc import Iterable
+
+from te.ir import arith, bounds
+from te.ir import index as ix
+from te.ir.nodes import REDUCE, TRUE, ZERO, Axis, Buffer, Load, Node, Reduce
+from te.ir.walk import Rewriter, Substitution, loads, rebuild, rewrite_guarded
+from te.ops import ComputeOp, shared_reduction
+
+
+def may_leave_bounds(nodes: Iterable[Node]) -> bool:
+    """Whether some load in `nodes` is not plainly inside its tensor."""
+    return not all(
+        bounds.proves_nonnegative(index) and bounds.proves_less(index, extent)
+        for load in loads(nodes)
+        for index, extent in zip(load.indices, load.buffer.shape)
+    )
+
+
+def is_rectangular(axis: Axis) -> bool:
+    """Whether the bounds of `axis` use sizes only."""
+    return not any(isinstance(item, Axis | Buffer) for item in axis.start.free | axis.stop.free)
+
+
+def under_guard(reduction: Reduce, guard: Node) -> Reduce:
+    """The same reduction where `guard` holds. Elsewhere it reads nothing."""
+
+    def protected(node: Node, default: Node) -> Node:
+        return arith.select(guard, node, default) if may_leave_bounds([node]) else node
+
+    init = map(protected, reduction.init, reduction.combiner.identity)
+    limits = [protected(bound, ZERO) for axis in reduction.axes for bound in (axis.start, axis.stop)]
+    result = rebuild(reduction, [*reduction.sources, arith.both(guard, reduction.where), *init, *limits])
+    assert isinstance(result, Reduce)
+    return result
+
+
+def hoist_reductions(name: str, axes: tuple[Axis, ...], values: tuple[Node, ...]) -> tuple[Node, ...]:
+    """`values`, reading new stages in place of every reduction but the one that the compute itself is.
+
+    A reduction that uses a triangular or ragged axis has no rectangular stage, and stays in its expression.
+    """
+    own = shared_reduction(values)
+    parts = own.args if own else values
+    if not any(part.flags & REDUCE for part in parts):
+        return values
+    stages: dict[Node, tuple[ComputeOp, tuple[Node, ...]]] = {}
+
+    def hoist(node: Node, guard: Node = TRUE) -> Node:
+        if not isinstance(node, Reduce):
+            return node
+        guarded = under_guard(node, guard) if guard is not TRUE and may_leave_bounds([node]) else node
+        outer = sorted((v for v in guarded.free if isinstance(v, Axis)), key=lambda v: (v not in axes, v.serial))
+        if not all(map(is_rectangular, outer)):
+            return node
+        key = guarded.result(0, guarded.sources[0].dtype)
+        if key not in stages:
+            stages[key] = _stage(f"{name}.{node.combiner.name}", key, outer)
+        op, indices = stages[key]
+        return arith.cast(Load(op.buffers[node.position], indices), node.dtype)
+
+    def has_reduction(node: Node) -> int:
+        return node.flags & REDUCE
+
+    # Reductions that are safe anywhere go first and need no guards, so a deep diamond of them is visited once.
+    hoist_safe = Rewriter(lambda n: n if isinstance(n, Reduce) and may_leave_bounds([n]) else hoist(n), has_reduction)
+
+    def hoist_all(node: Node, guard: Node = TRUE) -> Node:
+        return rewrite_guarded(hoist_safe(node), hoist, has_reduction, guard)
+
+    if own is None:
+        return tuple(map(hoist_all, values))
+    where = hoist_all(own.where)
+    args = [hoist_all(arg, where if position < len(own.sources) else TRUE) for position, arg in enumerate(own.args)]
+    return tuple(rebuild(value, args) for value in values)
+
+
+def _stage(name: str, reduction: Reduce, outer: list[Axis]) -> tuple[ComputeOp, tuple[Node, ...]]:
+    """A compute of every result of `reduction` over the axes that it uses, and the indices to read it at."""
+    extents = [ix.maximum(ix.sub(axis.stop, axis.start), ZERO) if axis.is_reduction else axis.stop for axis in outer]
+    axes = tuple(Axis(axis.name, ZERO, extent) for axis, extent in zip(outer, extents))
+    rename = Substitution({old: ix.add(new, old.start) for old, new in zip(outer, axes)})
+    results = tuple(rename(reduction.result(n, source.dtype)) for n, source in enumerate(reduction.sources))
+    op = ComputeOp(name, axes, results)
+    op.is_hoisted = True
+    return op, tuple(ix.sub(axis, axis.start) for axis in outer)

@@ -1,0 +1,228 @@
+"""`te.program` and `te.scatter`: tensors that are defined by writing to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from te.dtypes import LIMITS, dtype_name
+from te.expr import Expr, is_weak, operate, to_condition, to_index, to_node, wrap, wrap_size
+from te.ir import arith
+from te.ir.nodes import CALL, DATA, ZERO, Axis, Buffer, Call, Const, Load, Node, Var
+from te.ir.stmt import Allocate, Body, For, If, Let, Stmt, Store, While, written
+from te.ir.walk import Rewriter
+from te.ops import ProgramOp
+from te.shapes import shape_nodes
+from te.tensor import Tensor, make_axes
+
+_COMBINE = ("set", "add", "mul", "min", "max")
+
+
+class Array:
+    """An array that a program reads and writes, one element at a time."""
+
+    def __init__(self, builder: Builder, buffer: Buffer) -> None:
+        self._builder, self._buffer = builder, buffer
+        self.shape, self.dtype, self.ndim = tuple(map(wrap_size, buffer.shape)), buffer.dtype, len(buffer.shape)
+
+    def _element(self, key: Any) -> Load:
+        key = tuple(key) if isinstance(key, tuple | list) else (key,)
+        if len(key) != self.ndim:
+            raise IndexError(f"{self._buffer.name} has {self.ndim} axes, but got {len(key)} indices")
+        return Load(self._buffer, tuple(to_index(part, f"an index of {self._buffer.name}") for part in key))
+
+    def __getitem__(self, key: Any) -> Expr:
+        return Expr(self._builder._read(self._element(key)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._builder._store(self._element(key), to_node(value, self.dtype))
+
+    @property
+    def value(self) -> Expr:
+        """The element of an array with no axes."""
+        return self[()]
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self[()] = value
+
+
+class Builder:
+    """Collects the statements of a `te.program`.
+
+    An element is read where its expression is used. Using one that was named before a write to its array is
+    refused, since it could mean either value: keep the old one with `let`.
+    """
+
+    def __init__(self, name: str, visible: set[Node | Buffer]) -> None:
+        self._name, self._visible = name, visible
+        self._block: list[Stmt] = []
+        self._clock = 0  # counts stores and loop entries
+        self._last_write: dict[Buffer, int] = {}
+        self._uses: list[tuple[Buffer, int]] = []  # each use of an element: its array, and when it was named
+
+    def let(self, value: Any, name: str = "value") -> Expr:
+        """The present value of an expression, which later writes do not change."""
+        node = self._resolve(to_node(value))
+        if not node.flags & DATA or isinstance(node, Const):
+            return wrap(node)
+        var = Var(str(name), node.dtype, DATA)
+        if node.dtype in LIMITS:
+            var.lo, var.hi = node.lo, node.hi
+        self._block.append(Let(var, node))
+        self._visible.add(var)
+        return wrap(var)
+
+    def array(self, shape: Any, dtype: Any, fill: Any = 0, name: str = "scratch") -> Array:
+        """Scratch filled with `fill`, which lasts to the end of the enclosing block."""
+        buffer = Buffer(str(name), shape_nodes(shape, f"the array {name}"), dtype_name(dtype))
+        axes = tuple(Axis(f"i{n}", ZERO, extent) for n, extent in enumerate(buffer.shape))
+        body: Body = (Store((Load(buffer, axes),), (self._resolve(to_node(fill, buffer.dtype)),)),)
+        for axis in axes[::-1]:
+            body = (For(axis, body),)
+        self._block.append(Allocate(buffer, body))
+        self._visible.add(buffer)
+        return Array(self, buffer)
+
+    def variable(self, value: Any, dtype: Any = None, name: str = "variable") -> Array:
+        """A scalar that can be assigned through `.value`. A Python integer makes it int64."""
+        if dtype is None:
+            dtype = "int64" if is_weak(value) and type(value) is int else to_node(value).dtype
+        return self.array((), dtype, value, name)
+
+    @contextmanager
+    def for_range(self, start: Any, stop: Any = None, name: str = "i") -> Iterator[Expr]:
+        """`with b.for_range(n) as i:` runs its block for each `i`, in order. The bounds are computed once."""
+        limits = (0, start) if stop is None else (start, stop)
+        axis = Axis(str(name), *[self.let(Expr(to_index(limit, f"a bound of {name}"))).node for limit in limits])
+        with self._loop(lambda body: For(axis, body)):
+            self._visible.add(axis)
+            yield wrap(axis)
+
+    @contextmanager
+    def while_loop(self, condition: Any) -> Iterator[None]:
+        """Runs its block as long as `condition` holds. The condition is computed anew before each round."""
+        node = self._resolve(to_condition(condition))
+        with self._loop(lambda body: While(node, body)):
+            yield
+
+    @contextmanager
+    def if_scope(self, condition: Any) -> Iterator[None]:
+        """Runs its block if `condition` holds."""
+        node = self._resolve(to_condition(condition))
+        with self._scope(lambda body: If(node, body)):
+            yield
+
+    @contextmanager
+    def else_scope(self) -> Iterator[None]:
+        """Runs its block if the `if_scope` just before it did not."""
+        branch = self._block.pop() if self._block else None
+        if not isinstance(branch, If) or branch.otherwise:
+            raise ValueError(f"in the program {self._name}, else_scope must come right after an if_scope")
+        with self._scope(lambda body: If(branch.condition, branch.body, body)):
+            yield
+
+    @contextmanager
+    def _scope(self, make: Callable[[Body], Stmt]) -> Iterator[None]:
+        outer, visible = self._block, self._visible
+        self._block, self._visible = [], set(visible)
+        yield
+        outer.append(make(self._finish()))
+        self._block, self._visible = outer, visible
+
+    @contextmanager
+    def _loop(self, make: Callable[[Body], Stmt]) -> Iterator[None]:
+        self._clock += 1
+        entered, first_use = self._clock, len(self._uses)
+        with self._scope(make):
+            yield
+        changed = written(self._block[-1:])
+        for buffer, named in self._uses[first_use:]:
+            if named < entered and buffer in changed:
+                raise self._stale(buffer)
+
+    def _finish(self) -> Body:
+        """The present block, with each allocation wrapped around the statements after it."""
+        body: list[Stmt] = []
+        for stmt in self._block[::-1]:
+            if isinstance(stmt, Allocate):
+                body = [Allocate(stmt.buffer, stmt.body + tuple(body[::-1]))]
+            else:
+                body.append(stmt)
+        return tuple(body[::-1])
+
+    def _read(self, element: Load) -> Node:
+        return arith.call("named_at", element, Const(self._clock))
+
+    def _store(self, element: Load, value: Node) -> None:
+        target = self._resolve(element)
+        assert isinstance(target, Load)
+        self._block.append(Store((target,), (self._resolve(value),)))
+        self._clock += 1
+        self._last_write[element.buffer] = self._clock
+
+    def _resolve(self, node: Node) -> Node:
+        """`node` as a statement uses it: in scope, and with no element that has been overwritten since."""
+
+        def use(part: Node) -> Node:
+            if not isinstance(part, Call) or part.function != "named_at":
+                return part
+            element, time = part.args
+            assert isinstance(element, Load)
+            if time.lo < self._last_write.get(element.buffer, 0):
+                raise self._stale(element.buffer)
+            self._uses.append((element.buffer, time.lo))
+            return element
+
+        for item in node.free:
+            is_local = item.op is None if isinstance(item, Buffer) else isinstance(item, Axis) or item.flags == DATA
+            if is_local and item not in self._visible:
+                raise ValueError(f"the program {self._name} uses {item.name} outside the block that defines it")
+        return Rewriter(use, lambda part: part.flags & CALL)(node)
+
+    def _stale(self, buffer: Buffer) -> ValueError:
+        return ValueError(
+            f"the program {self._name} uses an element of {buffer.name} that it named before writing to "
+            f"{buffer.name}. Keep the old value with b.let(...), or index again for the new one."
+        )
+
+
+def program(base: Any, domain: Any, body: Callable[..., None], name: str = "program") -> Any:
+    """A copy of `base`, changed by running `body(b, out, *index)` at each point of `domain`, in order.
+
+    `b` is a `Builder` and `out` an `Array`; if `base` is a list, so are `out` and the result. The axes of
+    `domain` can be scheduled, and run in parallel where their points touch different elements.
+    """
+    bases = [base] if isinstance(base, Tensor) else list(base)
+    if not bases or not all(isinstance(tensor, Tensor) for tensor in bases):
+        raise TypeError(f"the base of {name} must be a tensor or a list of tensors, got {base!r}")
+    axes = make_axes(shape_nodes(domain, f"the domain of {name}"), body, f"the domain of {name}", skip=2)
+    cells = tuple(Buffer(str(name), tensor.buffer.shape, tensor.dtype) for tensor in bases)
+    builder = Builder(name, {*axes, *cells})
+    arrays = [Array(builder, cell) for cell in cells]
+    body(builder, arrays[0] if isinstance(base, Tensor) else arrays, *map(wrap, axes))
+    op = ProgramOp(name, tuple(tensor.buffer for tensor in bases), cells, axes, builder._finish())
+    return op.output(0) if isinstance(base, Tensor) else op.outputs
+
+
+def scatter(
+    base: Tensor, domain: Any, update: Callable[..., Any], combine: str = "add", name: str = "scatter"
+) -> Tensor:
+    """A copy of `base`, with `index, value = update(*point)` merged in at each point of `domain`.
+
+    `combine` is "set" (the last write wins), "add", "mul", "min" or "max".
+    """
+    if combine not in _COMBINE:
+        raise ValueError(f"combine of the scatter {name} must be one of {', '.join(_COMBINE)}, got {combine!r}")
+    names = [axis.name for axis in make_axes(shape_nodes(domain, name), update, f"the domain of {name}")]
+
+    def write(_: Builder, out: Array, *point: Expr) -> None:
+        index, value = update(*point)
+        value = wrap(to_node(value, base.dtype))
+        out[index] = value if combine == "set" else operate(combine, out[index], value)
+
+    result = program(base, domain, write, name)
+    for axis, label in zip(result.op.axes, names):
+        axis.name = label
+    return result

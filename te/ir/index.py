@@ -1,0 +1,330 @@
+"""The normal form of int64 expressions: a constant plus coefficient x atom terms.
+
+Products of indices are multiplied out, so strides, tile extents and cancellations can be read off coefficients.
+Sums and products are exact modulo 2**64. Rules for division and order apply only where nothing can wrap.
+"""
+
+import math
+from collections.abc import Iterable
+from operator import attrgetter
+
+from te.dtypes import LIMITS, wrap
+from te.ir.nodes import DATA, FALSE, INDEX, LOOP, ONE, TRUE, ZERO, Affine, Axis, Binary, Compare, Const, Node
+
+Terms = dict[Node, int]
+_LOWEST, _HIGHEST = LIMITS[INDEX]
+_MOST_PRODUCT_TERMS = 64
+_by_serial = attrgetter("serial")
+
+
+def linear(node: Node) -> tuple[Terms, int]:
+    """The atoms of `node` with their coefficients, and its constant part."""
+    if type(node) is Affine:
+        return dict(zip(node.args, node.coefficients)), node.offset
+    if type(node) is Const:
+        return {}, node.value
+    return {node: 1}, 0
+
+
+def from_terms(terms: Terms, offset: int = 0) -> Node:
+    """The inverse of `linear`."""
+    for atom, coefficient in terms.items():
+        if not _LOWEST <= coefficient <= _HIGHEST:
+            terms[atom] = wrap(coefficient, INDEX)
+    if not _LOWEST <= offset <= _HIGHEST:
+        offset = wrap(offset, INDEX)
+    atoms = [atom for atom, coefficient in terms.items() if coefficient]
+    if not atoms:
+        return Const(offset)
+    if len(atoms) > 1:
+        atoms.sort(key=_by_serial)
+    elif not offset and terms[atoms[0]] == 1:
+        return atoms[0]
+    return Affine(tuple(atoms), tuple([terms[atom] for atom in atoms]), offset)
+
+
+def combine(parts: Iterable[tuple[Node, int]], offset: int = 0) -> Node:
+    """`offset + sum(node * factor)`."""
+    terms: Terms = {}
+    for node, factor in parts:
+        if type(node) is Const:
+            offset += node.value * factor
+        elif type(node) is Affine:
+            offset += node.offset * factor
+            for atom, coefficient in zip(node.args, node.coefficients):
+                terms[atom] = terms.get(atom, 0) + coefficient * factor
+        else:
+            terms[node] = terms.get(node, 0) + factor
+    return from_terms(terms, offset)
+
+
+def add(a: Node, b: Node | int) -> Node:
+    if isinstance(b, int):
+        return combine(((a, 1),), b) if b else a
+    return a if b is ZERO else b if a is ZERO else combine(((a, 1), (b, 1)))
+
+
+def sub(a: Node, b: Node | int) -> Node:
+    if isinstance(b, int):
+        return add(a, -b)
+    return a if b is ZERO else combine(((a, 1), (b, -1)))
+
+
+def mul(a: Node, b: Node | int) -> Node:
+    if isinstance(b, int):
+        return a if b == 1 else combine(((a, b),))
+    if type(b) is Const:
+        return mul(a, b.value)
+    if type(a) is Const:
+        return mul(b, a.value)
+    (left, left_offset), (right, right_offset) = linear(a), linear(b)
+    if (a.flags | b.flags) & DATA or len(left) * len(right) > _MOST_PRODUCT_TERMS or a.depth + b.depth > 16:
+        return Binary("mul", a, b)
+    parts = [(_monomial(factors(x) + factors(y)), c * d) for x, c in left.items() for y, d in right.items()]
+    return combine([*parts, (a, right_offset), (b, left_offset)], -left_offset * right_offset)
+
+
+def product(nodes: Iterable[Node]) -> Node:
+    result: Node = ONE
+    for node in nodes:
+        result = mul(result, node)
+    return result
+
+
+def factors(atom: Node) -> list[Node]:
+    """The factors of a product of indices; any other atom is its own only factor."""
+    if type(atom) is Binary and atom.op == "mul" and not atom.flags & DATA and atom.depth <= 16:
+        if not any(type(side) is Affine for side in atom.args):
+            return factors(atom.args[0]) + factors(atom.args[1])
+    return [atom]
+
+
+def _monomial(parts: list[Node]) -> Node:
+    """Sizes come first, so that a stride is one node that every index along its axis shares."""
+    first, *rest = sorted(parts, key=lambda part: (part.flags & LOOP, part.serial))
+    for part in rest:
+        first = Binary("mul", first, part)
+    return first
+
+
+def cannot_wrap(node: Node) -> bool:
+    return _LOWEST < node.lo and node.hi < _HIGHEST
+
+
+def is_positive(divisor: Node, dividend: Node) -> bool:
+    """Whether `divisor` > 0 wherever `dividend` is computed: a loop that runs has no factor of 0 in its extent."""
+    if divisor.lo != 0:
+        return divisor.lo > 0
+    loops = [axis for axis in dividend.free if isinstance(axis, Axis) and axis.lo >= 0]
+    if any(axis.stop is divisor for axis in loops):
+        return True
+    nonzero = {part for axis in loops for part in _single_term(axis.stop)[1]}
+    coefficient, parts = _single_term(divisor)
+    return coefficient > 0 and nonzero.issuperset(parts)
+
+
+def _single_term(node: Node) -> tuple[int, list[Node]]:
+    """The coefficient and factors of a node that has just one term; otherwise 0 and none."""
+    terms, offset = linear(node)
+    if offset or len(terms) != 1:
+        return 0, []
+    ((atom, coefficient),) = terms.items()
+    return coefficient, factors(atom)
+
+
+def _divide_by_constant(a: Node, divisor: int) -> tuple[Node, Node]:
+    """`a` as `quotient * divisor + rest`, moving into the quotient all that can go."""
+    terms, offset = linear(a)
+    whole = {atom: c // divisor for atom, c in terms.items() if c % divisor == 0}
+    rest = from_terms({atom: c for atom, c in terms.items() if c % divisor}, offset % divisor)
+    if not cannot_wrap(rest):
+        return ZERO, a
+    block = rest.lo // divisor if rest.lo // divisor == rest.hi // divisor else 0
+    return from_terms(whole, offset // divisor + block), add(rest, -block * divisor)
+
+
+def _divide_by_size(a: Node, divisor: Node) -> tuple[Node, Node] | None:
+    """(i*n + j) as i and j, when j < n."""
+    from te.ir.bounds import proves_less, proves_nonnegative
+
+    if (a.flags | divisor.flags) & DATA or not is_positive(divisor, a):
+        return None
+    scale, wanted = _single_term(divisor)
+    quotient = []
+    for atom, coefficient in linear(a)[0].items() if scale else ():
+        parts = factors(atom)
+        if coefficient % scale == 0 and all(parts.count(part) >= wanted.count(part) for part in wanted):
+            for part in wanted:
+                parts.remove(part)
+            quotient.append((_monomial(parts) if parts else ONE, coefficient // scale))
+    whole = combine(quotient)
+    rest = sub(a, mul(whole, divisor))
+    return (whole, rest) if proves_nonnegative(rest) and proves_less(rest, divisor) else None
+
+
+def _common_step(rest: Node, divisor: int) -> tuple[int, Node, Node] | None:
+    """`rest` as `step * high + low`, with `step` dividing `divisor` and `0 <= low < step`."""
+    for coefficient in sorted(map(abs, linear(rest)[0].values()), reverse=True):
+        step = math.gcd(coefficient, divisor)
+        if 1 < step < divisor:
+            high, low = _divide_by_constant(rest, step)
+            if low.lo >= 0 and low.hi < step:
+                return step, high, low
+    return None
+
+
+def floordiv(a: Node, b: Node | int) -> Node:
+    b = Const(b) if isinstance(b, int) else b
+    if b is ONE:
+        return a
+    if b is ZERO or a is ZERO:
+        return ZERO
+    if type(a) is Const and type(b) is Const:
+        return Const(wrap(a.value // b.value, INDEX))
+    if not cannot_wrap(a) or b.lo < 0:
+        return Binary("floordiv", a, b)
+    if type(b) is not Const:
+        exact = _divide_by_size(a, b)
+        return exact[0] if exact else Binary("floordiv", a, b)
+    whole, rest = _divide_by_constant(a, b.value)
+    if rest.lo >= 0 and rest.hi < b.value:
+        return whole
+    if common := _common_step(rest, b.value):
+        return add(whole, floordiv(common[1], b.value // common[0]))
+    if type(rest) is Binary and rest.op == "floordiv" and type(inner := rest.args[1]) is Const:
+        if 0 < inner.value * b.value < _HIGHEST:
+            return add(whole, floordiv(rest.args[0], inner.value * b.value))
+    return add(whole, Binary("floordiv", rest, b))
+
+
+def floormod(a: Node, b: Node | int) -> Node:
+    b = Const(b) if isinstance(b, int) else b
+    if b is ONE or b is ZERO or a is ZERO:
+        return ZERO
+    if type(a) is Const and type(b) is Const:
+        return Const(a.value % b.value)
+    if not cannot_wrap(a) or b.lo < 0:
+        return Binary("floormod", a, b)
+    if type(b) is not Const:
+        exact = _divide_by_size(a, b)
+        return exact[1] if exact else Binary("floormod", a, b)
+    _, rest = _divide_by_constant(a, b.value)
+    if rest.lo >= 0 and rest.hi < b.value:
+        return rest
+    if common := _common_step(rest, b.value):
+        step, high, low = common
+        return add(mul(floormod(high, b.value // step), step), low)
+    return Binary("floormod", rest, b)
+
+
+def ceildiv(a: Node, b: int) -> Node:
+    return floordiv(add(a, b - 1), b)
+
+
+def difference(a: Node, b: Node) -> Node | None:
+    """`a - b`, if its sign orders `a` and `b`."""
+    if cannot_wrap(a) and cannot_wrap(b) and a.hi - b.lo < _HIGHEST and a.lo - b.hi > _LOWEST:
+        result = sub(a, b)
+        return result if cannot_wrap(result) else None
+    return None
+
+
+def _extreme(op: str, a: Node, b: Node) -> Node:
+    if a.hi <= b.lo or a is b:
+        return a if op == "min" else b
+    if b.hi <= a.lo:
+        return b if op == "min" else a
+    gap = difference(a, b)
+    if gap is not None and (gap.hi <= 0 or gap.lo >= 0):
+        return a if (gap.hi <= 0) == (op == "min") else b
+    if type(a) is Const or (type(b) is not Const and b.serial < a.serial):
+        a, b = b, a
+    for nested, other in ((a, b), (b, a)):
+        if type(nested) is Binary and nested.op == op and nested.depth < 8:
+            for kept, rival in (nested.args, nested.args[::-1]):
+                winner = _extreme(op, rival, other)
+                if winner is rival:
+                    return nested
+                if winner is other:
+                    return _extreme(op, kept, other)
+    return Binary(op, a, b)
+
+
+def minimum(a: Node, b: Node) -> Node:
+    return _extreme("min", a, b)
+
+
+def maximum(a: Node, b: Node) -> Node:
+    return _extreme("max", a, b)
+
+
+def nonnegative(node: Node) -> Node:
+    """The condition `0 <= node`, with coefficients in lowest terms."""
+    if node.lo >= 0:
+        return TRUE
+    if node.hi < 0:
+        return FALSE
+    if type(node) is Affine and cannot_wrap(node) and (step := math.gcd(*node.coefficients)) > 1:
+        node = from_terms({atom: c // step for atom, c in zip(node.args, node.coefficients)}, node.offset // step)
+    return Compare("le", ZERO, node)
+
+
+def slack(condition: Node) -> Node | None:
+    """The `x` of a condition `0 <= x` on an index."""
+    if type(condition) is Compare and condition.op == "le" and condition.args[0] is ZERO:
+        return condition.args[1] if cannot_wrap(condition.args[1]) else None
+    return None
+
+
+def coefficient_of(node: Node, variable: Node) -> int | None:
+    """The constant step of `node` per step of `variable`, or None when there is no such constant."""
+    if variable not in node.free:
+        return 0
+    if node is variable:
+        return 1
+    if type(node) is not Affine:
+        return None
+    found = None
+    for atom, coefficient in zip(node.args, node.coefficients):
+        if atom is variable:
+            found = coefficient
+        elif variable in atom.free:
+            return None
+    return found
+
+
+def flat_offset(indices: Iterable[Node], shape: Iterable[Node]) -> Node:
+    """The row-major position of an element. Divisions and remainders that only take an offset apart cancel."""
+    offset: Node = ZERO
+    for index, extent in zip(indices, shape):
+        offset = add(mul(offset, extent), index)
+    if offset.depth < 2:
+        return offset
+    best = offset
+    for _ in range(8):
+        remainder = next(filter(None, map(_remainder_in, linear(offset)[0].items())), None)
+        if remainder is None:
+            break
+        offset = add(offset, remainder)
+        if _divisions(offset) < _divisions(best):
+            best = offset
+    return best
+
+
+def _remainder_in(term: tuple[Node, int]) -> Node | None:
+    """What to add to a sum to turn this term's `x % d` into `x - x // d * d`."""
+    atom, coefficient = term
+    parts = factors(atom)
+    for part in parts:
+        if type(part) is Binary and part.op == "floormod" and not part.flags & DATA:
+            value, divisor = part.args
+            if is_positive(divisor, value):
+                parts.remove(part)
+                expanded = sub(value, mul(floordiv(value, divisor), divisor))
+                return mul(sub(mul(expanded, product(parts)), atom), coefficient)
+    return None
+
+
+def _divisions(node: Node) -> int:
+    parts = [part for atom in linear(node)[0] for part in factors(atom)]
+    return sum(type(part) is Binary and part.op in ("floordiv", "floormod") for part in parts)

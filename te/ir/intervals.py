@@ -1,0 +1,68 @@
+"""Interval arithmetic on integer nodes. A result that may wrap gets its dtype's whole range."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from te.dtypes import LIMITS
+
+if TYPE_CHECKING:
+    from te.ir.nodes import Affine, Node
+
+SIZE_LIMIT = 1 << 40  # the longest axis; calls refuse more
+_OFFSET_LIMIT = 1 << 60
+
+
+def wrapped(low: int, high: int, dtype: str) -> tuple[int, int]:
+    """The range of a value in `[low, high]` once it is stored in `dtype`."""
+    limits = LIMITS[dtype]
+    return (low, high) if limits[0] <= low and high <= limits[1] else limits
+
+
+def affine(node: Affine, of_sizes: bool) -> tuple[int, int]:
+    """Sizes times strides describe real arrays, so they do not overflow, although their bounds would."""
+    low = high = node.offset
+    for atom, coefficient in zip(node.args, node.coefficients):
+        if coefficient > 0:
+            low, high = low + coefficient * atom.lo, high + coefficient * atom.hi
+        else:
+            low, high = low + coefficient * atom.hi, high + coefficient * atom.lo
+    if of_sizes and max(-low, high) > _OFFSET_LIMIT:
+        terms = zip(node.args, node.coefficients)
+        if all(abs(c) < 1 << 31 and max(-atom.lo, atom.hi) <= SIZE_LIMIT for atom, c in terms):
+            return wrapped(max(low, node.offset - _OFFSET_LIMIT), min(high, node.offset + _OFFSET_LIMIT), "int64")
+    return wrapped(low, high, "int64")
+
+
+def binary(op: str, a: Node, b: Node, is_offset: bool) -> tuple[int, int]:
+    """The range of `a op b`. `is_offset` says that one side is a size and the other an index."""
+    dtype = a.dtype
+    match op:
+        case "add":
+            return wrapped(a.lo + b.lo, a.hi + b.hi, dtype)
+        case "sub":
+            return wrapped(a.lo - b.hi, a.hi - b.lo, dtype)
+        case "mul":
+            corners = (a.lo * b.lo, a.lo * b.hi, a.hi * b.lo, a.hi * b.hi)
+            if is_offset and min(a.lo, b.lo) >= 0 and max(a.hi, b.hi) <= SIZE_LIMIT:
+                return wrapped(min(corners), min(max(corners), SIZE_LIMIT), dtype)
+            return wrapped(min(corners), max(corners), dtype)
+        case "min":
+            return min(a.lo, b.lo), min(a.hi, b.hi)
+        case "max":
+            return max(a.lo, b.lo), max(a.hi, b.hi)
+        case "floordiv" if b.lo > 0:
+            return min(a.lo // b.lo, a.lo // b.hi), max(a.hi // b.lo, a.hi // b.hi)
+        case "floordiv" | "truncdiv" if b.lo >= 0:
+            return min(a.lo, 0), max(a.hi, 0)
+        case "floormod" if b.lo >= 0:
+            return 0, max(0, min(b.hi - 1, a.hi) if a.lo >= 0 else b.hi - 1)
+        case "truncmod" if b.lo >= 0:
+            return (0 if a.lo >= 0 else -b.hi), b.hi
+        case "and" if a.lo >= 0 or b.lo >= 0:
+            return 0, min(side.hi for side in (a, b) if side.lo >= 0)
+        case "or" | "xor" if a.lo >= 0 and b.lo >= 0:
+            return 0, (1 << max(a.hi, b.hi).bit_length()) - 1
+        case "shr" if b.lo >= 0:
+            return min(a.lo >> min(b.lo, 64), 0), max(a.hi >> min(b.lo, 64), 0)
+    return LIMITS[dtype]

@@ -1,0 +1,85 @@
+"""`te.scan`: a recurrence along the first axis."""
+
+from typing import Any
+
+from te.hoisting import may_leave_bounds
+from te.ir import arith
+from te.ir.nodes import FALSE, TRUE, Axis, Buffer
+from te.ir.walk import loads
+from te.ops import ComputeOp, Operation, PlaceholderOp, Requirement, ScanOp, op_of, topological
+from te.tensor import Tensor
+
+
+def scan(
+    init: Any,
+    update: Any,
+    state_placeholder: Any,
+    inputs: Any = None,
+    name: str = "scan",
+    tag: str = "",
+    attrs: Any = None,
+) -> Any:
+    """The tensor that starts as `init` and goes on as `update`, which reads earlier steps of `state_placeholder`.
+
+    Time is the first axis of all three, and of every compute between the state and the update. Pass lists for
+    several states. `inputs`, `tag` and `attrs` are accepted for TVM's sake; the inputs are found from the updates.
+    """
+    groups = [[given] if isinstance(given, Tensor) else list(given) for given in (init, update, state_placeholder)]
+    if len({len(group) for group in groups}) != 1 or not groups[0]:
+        raise ValueError(f"the scan {name} needs as many inits and updates as states")
+    for first, step, state in zip(*groups):
+        _check_state(name, first, step, state, groups[0][0], groups[2][0])
+    inits, updates, states = (tuple(tensor.buffer for tensor in group) for group in groups)
+    if len(set(states)) != len(states) or len(set(updates)) != len(updates):
+        raise ValueError(f"each state of the scan {name} needs a placeholder and an update of its own")
+    if _dependents(inits, states):
+        raise ValueError(f"the init of the scan {name} reads its state")
+    time = Axis(f"{name}.idx", inits[0].shape[0], states[0].shape[0])
+    op = ScanOp(name, time, inits, updates, states, _cell(name, updates, states))
+    fits, message = arith.compare("le", time.start, time.stop), f"the scan {name} has fewer steps than its init"
+    if fits is FALSE:
+        raise ValueError(message)
+    op.requirements = () if fits is TRUE else (Requirement(fits, message),)
+    return op.outputs if len(states) > 1 else op.output(0)
+
+
+def _check_state(name: str, init: Tensor, update: Tensor, state: Tensor, first_init: Tensor, first: Tensor) -> None:
+    if not isinstance(state.op, PlaceholderOp) or not isinstance(update.op, ComputeOp):
+        raise TypeError(f"the scan {name} needs a te.placeholder as its state and a te.compute as its update")
+    if not init.dtype == update.dtype == state.dtype:
+        raise TypeError(f"the scan {name} needs one dtype for {init!r}, {update!r} and {state!r}")
+    shape = (*first.buffer.shape[:1], *state.buffer.shape[1:])
+    is_aligned = init.buffer.shape == (*first_init.buffer.shape[:1], *shape[1:])
+    if not state.ndim or not init.ndim or not is_aligned or not update.buffer.shape == state.buffer.shape == shape:
+        raise ValueError(
+            f"the shapes of the scan {name} do not fit: {init!r}, {update!r} and {state!r} may differ only in the "
+            "number of steps of the init, and all states take the same steps"
+        )
+
+
+def _dependents(results: tuple[Buffer, ...], states: tuple[Buffer, ...]) -> list[Operation]:
+    """The operations behind `results` that read a state, directly or not, producers first."""
+    found: dict[Operation, None] = {}
+    for op in topological(map(op_of, results)):
+        if any(buffer in states or buffer.op in found for buffer in op.reads):
+            found[op] = None
+    return list(found)
+
+
+def _cell(name: str, updates: tuple[Buffer, ...], states: tuple[Buffer, ...]) -> list[ComputeOp]:
+    members = {*_dependents(updates, states), *map(op_of, updates)}
+    order = topological(map(op_of, updates))
+    cell = []
+    for op in order[::-1]:
+        if op not in members:
+            continue
+        if not isinstance(op, ComputeOp) or op.buffers[0].shape[:1] != states[0].shape[:1]:
+            raise ValueError(f"{op.name} reads the state of the scan {name}, so it must be a compute with time first")
+        cell.append(op)
+        for load in loads(op.values):
+            # A hoisted reduction may be valid only at the steps where its reader runs.
+            source = load.buffer.op
+            is_timed = isinstance(source, ComputeOp) and source.is_hoisted and load.indices[:1] == op.axes[:1]
+            if is_timed and may_leave_bounds(source.values):  # type: ignore[union-attr]
+                members.add(op_of(load.buffer))
+    return cell[::-1]

@@ -1,0 +1,105 @@
+"""Reduction axes and reducers."""
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from te.dtypes import LIMITS, accumulator_dtype, is_float
+from te.expr import Expr, IterVar, operate, to_condition, to_index, to_node, wrap, wrap_axis
+from te.ir import arith
+from te.ir.nodes import DATA, TRUE, Axis, Buffer, Combiner, Reduce, Var
+from te.tensor import Tensor, elementwise
+
+BUILT_IN = ("sum", "prod", "max", "min")
+
+
+def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
+    """An axis to reduce over, from `dom[0]` up to but not including `dom[1]`. Both may use outer axes and data."""
+    if not isinstance(dom, tuple | list) or len(dom) != 2:
+        raise TypeError(f"the range of the reduce_axis {name} must be a pair (start, stop), got {dom!r}")
+    start, stop = (to_index(bound, f"each bound of the reduce_axis {name}") for bound in dom)
+    return wrap_axis(Axis(str(name), start, stop, is_reduction=True))
+
+
+def _as_tuple(values: Any) -> tuple[Any, ...]:
+    return tuple(values) if isinstance(values, tuple | list) else (values,)
+
+
+class Reducer:
+    """Call it as `reducer(expr, axis, where=None, init=None)`, or with several values to combine just those."""
+
+    def __init__(self, fcombine: Callable, fidentity: Callable, name: str) -> None:
+        self.fcombine, self.fidentity, self.__name__ = fcombine, fidentity, name
+        self._combiner = functools.cache(self._make_combiner)
+
+    def _make_combiner(self, dtypes: tuple[str, ...], is_tuple: bool) -> Combiner:
+        left, right = (tuple(Var(f"{side}{n}", dtype, DATA) for n, dtype in enumerate(dtypes)) for side in "xy")
+        operands = [tuple(map(wrap, side)) if is_tuple else wrap(side[0]) for side in (left, right)]
+        results, identity = _as_tuple(self.fcombine(*operands)), _as_tuple(self.fidentity(*dtypes))
+        if not len(results) == len(identity) == len(dtypes):
+            raise ValueError(
+                f"the reducer {self.__name__} got {len(dtypes)} values, but combines them into {len(results)} "
+                f"and has {len(identity)} identities"
+            )
+        combiner = Combiner(
+            self.__name__, left, right, tuple(map(to_node, results, dtypes)), tuple(map(to_node, identity, dtypes))
+        )
+        for node in combiner.results + combiner.identity:
+            if builtins.any(isinstance(item, Axis | Buffer) for item in node.free):
+                raise ValueError(f"the reducer {self.__name__} may not use axes or tensors, but computes {node}")
+        return combiner
+
+    def __call__(self, expr: Any, *others: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
+        if axis is None:
+            if not others:
+                raise TypeError(f"te.{self.__name__} needs axis=, a te.reduce_axis or a list of them")
+            axis = others[0]
+            if not isinstance(axis, tuple | list) and not (isinstance(axis, IterVar) and axis.node.is_reduction):
+                return self._combine_values(expr, *others)
+            where, init = (*others[1:], *(where, init)[len(others) - 1 :])
+        axes = _as_tuple(axis)
+        if not builtins.all(isinstance(each, IterVar) and each.node.is_reduction for each in axes):
+            raise TypeError(f"te.{self.__name__}: axis must come from te.reduce_axis, got {axis!r}")
+        nodes = tuple(each.node for each in axes)
+        for position, node in enumerate(nodes):
+            if node in nodes[:position]:
+                raise ValueError(f"te.{self.__name__}: the axis {node.name} is given twice")
+            if not (node.start.free | node.stop.free).isdisjoint(nodes[position:]):
+                raise ValueError(f"te.{self.__name__}: list {node.name} after the axes that its bounds use")
+        values = tuple(map(to_node, _as_tuple(expr)))
+        wide = tuple(accumulator_dtype(value.dtype) for value in values)
+        is_tuple = isinstance(expr, tuple | list)
+        combiner = self._combiner(wide, is_tuple)
+        start = combiner.identity if init is None else tuple(map(to_node, _as_tuple(init), wide))
+        if len(start) != len(values) or builtins.any(not value.free.isdisjoint(nodes) for value in start):
+            raise ValueError(f"te.{self.__name__}: init needs one value per result, and none may use the reduced axes")
+        sources, condition = tuple(map(arith.cast, values, wide)), TRUE if where is None else to_condition(where)
+        results = [Expr(Reduce(combiner, nodes, sources, condition, start, n, v.dtype)) for n, v in enumerate(values)]
+        return tuple(results) if is_tuple else results[0]
+
+    def _combine_values(self, *values: Any) -> Any:
+        if builtins.any(isinstance(value, Tensor) for value in values):
+            if builtins.all(isinstance(value, Tensor) for value in values):
+                return elementwise(self._combine_values, *values, name=self.__name__)
+            raise TypeError(f"te.{self.__name__} reduces an expression over a te.reduce_axis; for a tensor use topi")
+        return functools.reduce(self.fcombine, values)
+
+
+def comm_reducer(fcombine: Callable, fidentity: Callable, name: str = "reduce") -> Reducer:
+    """A reducer from an associative and commutative `fcombine(x, y)` and its identity, `fidentity(*dtypes)`.
+
+    To reduce several values together, pass a tuple; `x`, `y` and both results are then tuples.
+    """
+    return Reducer(fcombine, fidentity, f"{name}_" if name in BUILT_IN else str(name))
+
+
+def _extreme(dtype: str, end: int) -> float:
+    return (-math.inf, math.inf)[end] if is_float(dtype) else LIMITS[dtype][end]
+
+
+sum = Reducer(functools.partial(operate, "add"), lambda dtype: 0, "sum")
+prod = Reducer(functools.partial(operate, "mul"), lambda dtype: 1, "prod")
+max = Reducer(functools.partial(operate, "max"), functools.partial(_extreme, end=0), "max")
+min = Reducer(functools.partial(operate, "min"), functools.partial(_extreme, end=1), "min")

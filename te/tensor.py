@@ -1,0 +1,188 @@
+"""`Tensor`, and the ways to declare one: `placeholder`, `constant` and `compute`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from te.dtypes import NUMPY, dtype_name
+from te.expr import Expr, Operators, to_condition, to_index, to_node, wrap, wrap_size
+from te.hoisting import hoist_reductions
+from te.ir.nodes import FALSE, TRUE, ZERO, Axis, Buffer, Load, Node
+from te.ops import ComputeOp, ConstantOp, Operation, PlaceholderOp, Requirement, op_of
+from te.shapes import Shape, broadcast_index, broadcast_shapes, shape_nodes
+
+
+class Tensor(Operators):
+    """An array that is declared but not yet computed. Index it for an element, or use it whole."""
+
+    __slots__ = ("buffer", "shape")
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        self.shape: Shape = tuple(map(wrap_size, buffer.shape))
+
+    @property
+    def op(self) -> Operation:
+        return op_of(self.buffer)
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+    @property
+    def dtype(self) -> str:
+        return self.buffer.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def value_index(self) -> int:
+        return self.op.buffers.index(self.buffer)
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return compute(self.shape[::-1], lambda *i: self[i[::-1]], name="transpose")
+
+    def __getitem__(self, key: Any) -> Any:
+        """One element, given an integer for every axis; otherwise a slice, as in NumPy."""
+        key = tuple(key) if isinstance(key, tuple | list) else (key,)
+        if len(key) != self.ndim or any(part is None or part is ... or isinstance(part, slice) for part in key):
+            from te.whole import subscript
+
+            return subscript(self, key)
+        return Expr(Load(self.buffer, tuple(to_index(part, f"an index of {self.name}") for part in key)))
+
+    def __call__(self, *indices: Any) -> Any:
+        return self[indices]
+
+    __iter__ = None  # a tensor has no elements to iterate over until the kernel runs
+
+    def __matmul__(self, other: Any) -> Tensor:
+        from te.whole import matmul
+
+        return matmul(self, other)
+
+    def astype(self, dtype: Any) -> Tensor:
+        """Convert each element to `dtype`."""
+        name = dtype_name(dtype)
+        return self if name == self.dtype else elementwise(lambda x: x.astype(name), self, name="cast")
+
+    def _apply(self, function: Callable[..., Expr], *operands: Any) -> Any:
+        if operands[-1] is None or isinstance(operands[-1], str):
+            return NotImplemented
+        return elementwise(function, *operands, name=function.__name__)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype})"
+
+
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """An input of the kernel. The default dtype is float32."""
+    nodes = shape_nodes(shape, f"the placeholder {name}", binds_sizes=True)
+    return PlaceholderOp(name, [(nodes, dtype_name("float32" if dtype is None else dtype))]).output(0)
+
+
+def constant(array: Any, name: str = "constant", copy: bool = True) -> Tensor:
+    """Data that is known at build time, such as weights.
+
+    It is copied, so later changes to `array` do not reach the kernel. With `copy=False` you promise to make none.
+    """
+    array = np.asarray(array)
+    dtype = dtype_name(array.dtype)
+    held = np.array(array, NUMPY[dtype], order="C") if copy else np.require(array, NUMPY[dtype], "CA").view()
+    held.flags.writeable = False
+    return ConstantOp(name, shape_nodes(held.shape, f"the constant {name}"), dtype, held).output(0)
+
+
+def make_axes(shape: tuple[Node, ...], function: Callable, owner: str, skip: int = 0) -> tuple[Axis, ...]:
+    """An axis for each size, named after the parameters of `function` past the first `skip`."""
+    code = getattr(function, "__code__", None)
+    names: Sequence[str] = ()
+    if code is not None and inspect.isfunction(function):
+        names = code.co_varnames[skip : code.co_argcount]
+        required = len(names) - len(function.__defaults__ or ())
+        if required > len(shape) or (len(names) < len(shape) and not code.co_flags & inspect.CO_VARARGS):
+            raise ValueError(f"{owner} has {len(shape)} axes, but its function takes {len(names)} indices")
+    return tuple(Axis(names[n] if n < len(names) else f"i{n}", ZERO, extent) for n, extent in enumerate(shape))
+
+
+def compute(
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Any = None,
+    varargs_names: Sequence[str] | None = None,
+) -> Any:
+    """The tensor whose element at each index is `fcompute(*index)`, or several if that returns a tuple.
+
+    `tag` and `attrs` are accepted for TVM's sake and mean nothing here.
+    """
+    axes = make_axes(shape_nodes(shape, f"the compute {name}"), fcompute, f"the compute {name}")
+    for axis, label in zip(axes[::-1], list(varargs_names or ())[::-1]):
+        axis.name = label
+    result = fcompute(*map(wrap, axes))
+    is_several = isinstance(result, tuple | list)
+    if result is None or (is_several and not result):
+        raise TypeError(f"the function of the compute {name} returned {result!r}, not an expression")
+    values = tuple(map(to_node, result if is_several else [result]))
+    for value in values:
+        require_scope(value, axes, f"the compute {name}")
+    outputs = ComputeOp(name, axes, hoist_reductions(str(name), axes, values)).outputs
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+def require_scope(value: Node, axes: Sequence[Node], owner: str) -> None:
+    """Refuse an axis that nothing here runs over."""
+    for item in value.free:
+        if isinstance(item, Axis) and item not in axes:
+            way_out = "reduce over it, as in te.sum(..., axis=...)" if item.is_reduction else "use its own indices"
+            raise ValueError(f"{owner} uses the axis {item.name}, which is not one of its own; {way_out}")
+        if isinstance(item, Buffer) and item.op is None and item not in axes:
+            raise ValueError(f"{owner} reads {item.name}, which exists only inside its te.program")
+
+
+def require(tensor: Tensor, condition: Any, message: str) -> Tensor:
+    """`tensor`, valid only where a condition on sizes holds.
+
+    Raises ValueError(message) now if the condition is known to fail, and otherwise in any call where it fails.
+    """
+    node = to_condition(condition)
+    if node is TRUE:
+        return tensor
+    if node is FALSE:
+        raise ValueError(message)
+    if any(isinstance(item, Axis | Buffer) for item in node.free):
+        raise ValueError(f"te.require takes a condition on sizes and run-time scalars, got {condition!r}")
+    old = tensor.op
+    if not isinstance(old, ComputeOp) or old.num_outputs > 1:
+        old = compute(tensor.shape, lambda *i: tensor[i], name=tensor.name).op
+    assert isinstance(old, ComputeOp)
+    op = ComputeOp(old.name, old.axes, old.values)
+    op.requirements = (*old.requirements, Requirement(node, message))
+    return op.output(0)
+
+
+def elementwise(function: Callable[..., Any], *operands: Any, name: str = "elementwise") -> Tensor:
+    """`function` of the elements of tensors, broadcast as in NumPy. Other operands are passed on as they are."""
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    try:
+        shape, conditions = broadcast_shapes(*[tensor.shape for tensor in tensors])
+    except ValueError as error:
+        raise ValueError(f"{name} of {' and '.join(tensor.name for tensor in tensors)}: {error}") from None
+
+    def element(*index: Expr) -> Any:
+        return function(*[x[broadcast_index(x.shape, index)] if isinstance(x, Tensor) else x for x in operands])
+
+    result = compute(shape, element, name=name)
+    for condition in conditions:
+        shapes = " and ".join(f"{tensor.name} {tensor.shape}" for tensor in tensors)
+        result = require(result, condition, f"{name}: {shapes} do not broadcast unless {condition}")
+    return result
