@@ -1,0 +1,68 @@
+"""Runs an operator under each way of scheduling, and compares its results with reference arrays."""
+
+import ml_dtypes
+import numpy as np
+
+import schedule
+import te
+
+INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+
+
+def numpy_dtype(name):
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def normal(shape, seed=0, dtype="float32"):
+    return np.asarray(np.random.default_rng(seed).standard_normal(shape)).astype(numpy_dtype(dtype))
+
+
+def integers(shape, low=-50, high=50, dtype="int32", seed=0):
+    return np.asarray(np.random.default_rng(seed).integers(low, high, shape)).astype(numpy_dtype(dtype))
+
+
+def assert_same(got, want, tolerance=0.0, label=""):
+    """Equal shape, dtype and values. NaN equals NaN. `tolerance` is relative to the largest finite expected value."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert (got.shape, got.dtype) == (want.shape, want.dtype), (
+        f"{label}: got {got.shape} {got.dtype}, want {want.shape} {want.dtype}"
+    )
+    if want.dtype.kind in "biu":
+        np.testing.assert_array_equal(got, want, err_msg=label)
+    else:
+        got, want = got.astype("float64"), want.astype("float64")
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, err_msg=label)
+
+
+def placeholders(arrays, symbolic=()):
+    """A placeholder for each array. Every axis whose length is in `symbolic` gets that length's variable."""
+    sizes = {length: te.var(f"n{length}") for length in symbolic}
+    return [
+        te.placeholder([sizes.get(length, length) for length in array.shape], array.dtype, name=f"input{position}")
+        for position, array in enumerate(arrays)
+    ]
+
+
+def kernels(inputs, outputs):
+    """The same declaration built twice: as the plain loop nest, then auto-scheduled."""
+    for make in (schedule.create_schedule, schedule.auto_schedule):
+        yield schedule.build(make(outputs), [*inputs, *outputs])
+
+
+def check(fn, arrays, want, tolerance=0.0, symbolic=()):
+    """`fn`, declared on placeholders for `arrays`, gives `want`: one array, or a list if `fn` returns several tensors.
+
+    `symbolic` lists axis lengths: `symbolic=[7]` makes every axis of length 7 one symbolic size.
+    """
+    arrays = [np.asarray(array) for array in arrays]
+    inputs = placeholders(arrays, symbolic)
+    declared = fn(*inputs)
+    outputs, wanted = ([declared], [want]) if isinstance(declared, te.Tensor) else (list(declared), want)
+    for kernel, how in zip(kernels(inputs, outputs), ("plain", "automatic")):
+        results = kernel(*arrays)
+        for position, (got, expected) in enumerate(
+            zip(results if len(outputs) > 1 else [results], wanted, strict=True)
+        ):
+            assert_same(got, expected, tolerance, f"output {position} ({outputs[position].name}), {how} schedule")
