@@ -90,7 +90,18 @@ def scaled_erfc(reach: float, terms: int) -> Fit:
         a = 3 * (1 + q) / (1 - q)
         return mp.erfc(a) * mp.exp(a * a) * (1 + 2 * a) - 1
 
-    return Fit(function, lambda q: 1, -1, (reach - 3) / (reach + 3), terms)
+    return Fit(function, lambda q: 1, (0.5 - 3) / (0.5 + 3), (reach - 3) / (reach + 3), terms)
+
+
+def erf_root(reach: float, terms: int) -> Fit:
+    """erf(a) = 1 - (1 - w / 8)**8 with w = a + a P(a)."""
+    return Fit(
+        lambda a: 8 * (1 - mp.root(mp.erfc(a), 8)) / a - 1,
+        lambda a: max(a * mp.root(mp.erfc(a), 8) ** 7 / mp.erf(a), 1e-12),  # the slope holds for small errors only
+        0,
+        reach,
+        terms,
+    )
 
 
 def log_tail(reach: float, terms: int) -> Fit:
@@ -122,8 +133,9 @@ def definitions(dtype: str) -> Iterator[tuple[str, Fit | list[float]]]:
     yield "cot", series(lambda r: r * mp.cot(r), quarter_turn, by_dtype(4, 9))
     yield "asin", series(lambda s: mp.asin(s) / s, 0.5, by_dtype(5, 12))
     yield "atan", series(lambda s: mp.atan(s) / s, 1, by_dtype(8, 20))
-    yield "erfc", scaled_erfc(by_dtype(11, 28), by_dtype(10, 23))
-    yield "erf", Fit(lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: 1, 0, 1, by_dtype(7, 12))
+    yield "erfc", scaled_erfc(by_dtype(11, 28), by_dtype(9, 21))
+    yield "erf", erf_root(by_dtype(4, 6), by_dtype(8, 25))
+    yield "small_erf", Fit(lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, mp.sqrt, 0, 0.25, by_dtype(4, 9))
     if dtype == "float64":
         yield "half_pi_unfused", pieces(mp.pi / 2, 33, 33, 33, precision)
         yield "two_thirds", pieces(mp.mpf(2) / 3, precision, precision)
