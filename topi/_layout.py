@@ -94,3 +94,17 @@ class Layout:
             Layout(self.parts[position + 1 :] if block else self.parts).block(name)
             for position, (name, block) in enumerate(self.parts)
         ]
+
+
+class View(NamedTuple):
+    """A tensor with its layout. Call it with coordinates to read an element."""
+
+    tensor: te.Tensor
+    layout: Layout
+
+    @property
+    def sizes(self) -> dict[str, te.Size]:
+        return self.layout.sizes(self.tensor.shape)
+
+    def __call__(self, at: Mapping[str, Any]) -> te.Expr:
+        return self.tensor[self.layout.index(at)]

@@ -1,0 +1,275 @@
+"""Pooling: the maximum or the mean of each window."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import te
+from topi._checks import Checks
+from topi._indexing import ravel
+from topi._layout import Coordinates, Layout, Part, View
+from topi.nn._precision import widen
+from topi.nn._rows import counter, reduce_over
+from topi.nn._window import (
+    Ints,
+    Padding,
+    Window,
+    ceil_div,
+    count_windows,
+    make_windows,
+    pad_for,
+    per_axis,
+    require_unblocked,
+    view_of,
+)
+
+OutputSize = te.Size | Sequence[te.Size]
+
+
+def pool1d(
+    data: te.Tensor,
+    kernel: Ints,
+    stride: Ints,
+    dilation: Ints,
+    padding: Padding,
+    pool_type: str,
+    ceil_mode: bool = False,
+    layout: str = "NCW",
+    count_include_pad: bool = True,
+) -> te.Tensor:
+    """`pool2d` along the axis W."""
+    pooler = _Pooler(Checks("pool1d", data=data), data, layout, "W", pool_type)
+    return _Sliding(pooler, kernel, stride, dilation, padding, ceil_mode, count_include_pad).pool()
+
+
+def pool2d(
+    data: te.Tensor,
+    kernel: Ints,
+    stride: Ints,
+    dilation: Ints,
+    padding: Padding,
+    pool_type: str,
+    ceil_mode: bool = False,
+    layout: str = "NCHW",
+    count_include_pad: bool = True,
+) -> te.Tensor:
+    """The "max" or "avg" of each window along the axes H and W of `layout`.
+
+    `kernel`, `stride`, `dilation` and `padding` are as in `conv`, so four paddings are top, left, bottom and right.
+    `ceil_mode` keeps a last window that overhangs the padding, unless it starts past the data. Padding never wins a
+    maximum. A mean counts it as zeros if `count_include_pad`, and never counts the overhang. The mean of integers keeps
+    their dtype, and is rounded toward zero.
+    """
+    pooler = _Pooler(Checks("pool2d", data=data), data, layout, "HW", pool_type)
+    return _Sliding(pooler, kernel, stride, dilation, padding, ceil_mode, count_include_pad).pool()
+
+
+def pool3d(
+    data: te.Tensor,
+    kernel: Ints,
+    stride: Ints,
+    dilation: Ints,
+    padding: Padding,
+    pool_type: str,
+    ceil_mode: bool = False,
+    layout: str = "NCDHW",
+    count_include_pad: bool = True,
+) -> te.Tensor:
+    """`pool2d` along the axes D, H and W."""
+    pooler = _Pooler(Checks("pool3d", data=data), data, layout, "DHW", pool_type)
+    return _Sliding(pooler, kernel, stride, dilation, padding, ceil_mode, count_include_pad).pool()
+
+
+def pool_grad(
+    grads: te.Tensor,
+    data: te.Tensor,
+    kernel: Ints,
+    stride: Ints,
+    padding: Padding,
+    pool_type: str,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    layout: str = "NCHW",
+) -> te.Tensor:
+    """The gradient for `data`, given the gradient `grads` for its `pool2d`. Of equal maxima, the first gets it all."""
+    checks = Checks("pool_grad", grads=grads, data=data)
+    checks.floating("grads")
+    pooler = _Pooler(checks, data, layout, "HW", pool_type)
+    return _Sliding(pooler, kernel, stride, 1, padding, ceil_mode, count_include_pad).gradient(grads)
+
+
+def adaptive_pool1d(data: te.Tensor, output_size: OutputSize, pool_type: str, layout: str = "NCW") -> te.Tensor:
+    """`adaptive_pool` along the axis W."""
+    return _Pooler(Checks("adaptive_pool1d", data=data), data, layout, "W", pool_type).adaptive(output_size)
+
+
+def adaptive_pool(data: te.Tensor, output_size: OutputSize, pool_type: str, layout: str = "NCHW") -> te.Tensor:
+    """The "max" or "avg" of windows that bring the axes H and W to `output_size`.
+
+    From `n` elements to `m`, window `i` runs from `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.
+    """
+    return _Pooler(Checks("adaptive_pool", data=data), data, layout, "HW", pool_type).adaptive(output_size)
+
+
+def adaptive_pool3d(data: te.Tensor, output_size: OutputSize, pool_type: str, layout: str = "NCDHW") -> te.Tensor:
+    """`adaptive_pool` along the axes D, H and W."""
+    return _Pooler(Checks("adaptive_pool3d", data=data), data, layout, "DHW", pool_type).adaptive(output_size)
+
+
+def global_pool(data: te.Tensor, pool_type: str, layout: str = "NCHW") -> te.Tensor:
+    """The "max" or "avg" over all of the axes H and W, which stay with size 1."""
+    return _Pooler(Checks("global_pool", data=data), data, layout, "HW", pool_type).adaptive(1)
+
+
+class _Pooler:
+    """What is pooled, along which axes, and how a window becomes one value."""
+
+    def __init__(self, checks: Checks, data: te.Tensor, layout: str, axes: str, pool_type: str) -> None:
+        checks.choice("pool_type", pool_type, ("max", "avg"))
+        self.checks, self.axes, self.is_max = checks, axes, pool_type == "max"
+        self.data = view_of(checks, data, layout, axes)
+        require_unblocked(checks, self.data.layout, axes)
+
+    def combine(self, value: te.Expr, taps: Sequence[Any], count: Callable[[], te.Size]) -> te.Expr:
+        """The maximum of `value` over `taps`, or its sum divided by `count()`."""
+        if self.is_max:
+            return reduce_over(te.max, value, taps)
+        wide = widen(value) if te.is_float(value.dtype) or value.dtype == "uint64" else value.astype("int64")
+        return te.div(reduce_over(te.sum, wide, taps), te.const(count(), wide.dtype)).astype(value.dtype)
+
+    def result(self, sizes: Mapping[str, te.Size], element: Callable[[Coordinates], te.Expr]) -> te.Tensor:
+        return self.checks.done(self.data.layout.compute({**self.data.sizes, **sizes}, element, self.checks.name))
+
+    def adaptive(self, output_size: OutputSize) -> te.Tensor:
+        given, rank = self.checks.sizes("output_size", output_size), len(self.axes)
+        self.checks.that(len(given) in (1, rank), f"output_size must be one size or {rank}, got {output_size}")
+        sizes = dict(zip(self.axes, given * rank))
+        for axis in self.axes:
+            self.checks.that(self.data.sizes[axis] >= 1, f"the axis {axis} must not be empty")
+
+        def element(at: Coordinates) -> te.Expr:
+            source, taps, count = dict(at), [], 1
+            for axis, size in sizes.items():
+                start, length = _adaptive_window(at[axis], self.data.sizes[axis], size)
+                taps.append(counter(length, f"r{axis.lower()}"))
+                source[axis], count = start + taps[-1], count * length
+            return self.combine(self.data(source), taps, lambda: count)
+
+        return self.result(sizes, element)
+
+
+def _adaptive_window(i: te.Expr, extent: te.Size, count: te.Size) -> tuple[Any, Any]:
+    """The start and length of window `i` of `count`. The length does not depend on `i` where it need not."""
+    if te.same_size(count, 1):
+        return 0, extent
+    if not te.same_size(count, 0) and te.same_size(extent % count, 0):
+        return i * (extent // count), extent // count
+    start = i * extent // count
+    return start, ceil_div((i + 1) * extent, count) - start
+
+
+class _Sliding:
+    """Pooling over windows of one size, and its gradient."""
+
+    def __init__(
+        self,
+        pooler: _Pooler,
+        kernel: Ints,
+        stride: Ints,
+        dilation: Ints,
+        padding: Padding,
+        ceil_mode: bool,
+        count_include_pad: bool,
+    ) -> None:
+        self.pooler, self.checks, self.data = pooler, pooler.checks, pooler.data
+        sizes = dict(zip(pooler.axes, per_axis(self.checks, "kernel", kernel, len(pooler.axes), 1)))
+        self.windows = make_windows(self.checks, sizes, stride, padding, dilation)
+        self.sizes = count_windows(self.checks, self.data, self.windows, ceil_mode)
+        self.extended = {axis: self._extend(axis) if ceil_mode else window for axis, window in self.windows.items()}
+        self.count = self._counts(count_include_pad)
+
+    def pool(self) -> te.Tensor:
+        dtype = self.data.tensor.dtype
+        lowest = -math.inf if te.is_float(dtype) else te.min_value(dtype)
+        padded = pad_for(self.checks.name, self.data, self.extended, lowest if self.pooler.is_max else 0)
+        taps = {axis: counter(window.size, f"r{axis.lower()}") for axis, window in self.windows.items()}
+
+        def element(at: Coordinates) -> te.Expr:
+            source = at | {axis: window.position(at[axis], taps[axis]) for axis, window in self.windows.items()}
+            return self.pooler.combine(padded(source), list(taps.values()), lambda: self.count(at))
+
+        return self.pooler.result(self.sizes, element)
+
+    def gradient(self, grads: te.Tensor) -> te.Tensor:
+        self.checks.shape("grads", self.data.layout.shape(self.data.sizes | self.sizes))
+        incoming = View(grads, self.data.layout)
+        winner = self._winners() if self.pooler.is_max else None
+        back = {
+            axis: te.reduce_axis((0, ceil_div(window.size, window.stride)), f"r{axis.lower()}")
+            for axis, window in self.windows.items()
+        }
+
+        def element(at: Coordinates) -> te.Expr:
+            output, covers = dict(at), []
+            for axis, window in self.windows.items():
+                position = at[axis] + window.before
+                output[axis] = position // window.stride - back[axis]
+                tap = position % window.stride + back[axis] * window.stride
+                covers += [tap < window.size, output[axis] >= 0, output[axis] < self.sizes[axis]]
+            share = widen(incoming(output))
+            if winner is None:
+                share /= self.count(output)
+            else:
+                covers.append(winner(output) == self._rank(at))
+            return te.sum(share, axis=list(back.values()), where=te.all(*covers)).astype(grads.dtype)
+
+        return self.pooler.result({}, element)
+
+    def _extend(self, axis: str) -> Window:
+        """The window with enough padding for the overhang of its last position."""
+        window = self.windows[axis]
+        needed = window.position(self.sizes[axis] - 1, 0) + window.span - window.before - self.data.sizes[axis]
+        return window._replace(after=te.as_size(te.maximum(needed, window.after)))
+
+    def _counts(self, include_padding: bool) -> Callable[[Coordinates], Any]:
+        """How many elements each mean is over. Where windows differ, a stage of the spatial axes alone holds it."""
+
+        def is_uniform(axis: str) -> bool:
+            window, after = self.windows[axis], self.extended[axis].after
+            return te.same_size(after, window.after) if include_padding else te.same_size(window.before + after, 0)
+
+        def count(axis: str, output: te.Expr) -> te.Expr:
+            window = self.windows[axis]
+            start, end = window.position(output, 0), window.before + self.data.sizes[axis]
+            low, high = (0, end + window.after) if include_padding else (window.before, end)
+            first = te.maximum(ceil_div(low - start, window.dilation), 0)
+            return te.maximum(te.minimum(ceil_div(high - start, window.dilation), window.size) - first, 1)
+
+        if self.pooler.is_max or all(map(is_uniform, self.windows)):
+            return lambda at: math.prod(window.size for window in self.windows.values())
+        dtype = te.accumulator_dtype(self.data.tensor.dtype) if te.is_float(self.data.tensor.dtype) else "int64"
+
+        def element(at: Coordinates) -> te.Expr:
+            return te.const(math.prod(count(axis, at[axis]) for axis in at), dtype)
+
+        layout = Layout(map(Part, self.windows))
+        return View(layout.compute(self.sizes, element, f"{self.checks.name}.count"), layout)
+
+    def _rank(self, at: Coordinates) -> te.Expr:
+        """The row-major number of a position among the spatial axes of the data."""
+        return ravel([at[axis] for axis in self.windows], [self.data.sizes[axis] for axis in self.windows])
+
+    def _winners(self) -> View:
+        """The rank of the first maximum of each window."""
+        largest = View(self.pool(), self.data.layout)
+        taps = {axis: te.reduce_axis((0, window.size), f"r{axis.lower()}") for axis, window in self.windows.items()}
+
+        def element(at: Coordinates) -> te.Expr:
+            source, inside = dict(at), []
+            for axis, window in self.windows.items():
+                source[axis] = window.position(at[axis], taps[axis]) - window.before
+                inside += [source[axis] >= 0, source[axis] < self.data.sizes[axis]]
+            wins = te.any(self.data(source) == largest(at), te.isnan(self.data(source)))
+            return te.min(self._rank(source), axis=list(taps.values()), where=te.all(*inside, wins))
+
+        return View(self.data.layout.compute(largest.sizes, element, f"{self.checks.name}.winner"), self.data.layout)
