@@ -1,1 +1,21 @@
-"""Schedules."""
+"""How a declaration is computed: schedules by hand, automatic or tuned, and the kernels that they compile to."""
+
+from schedule.auto import auto_schedule
+from schedule.build import build
+from schedule.errors import ScheduleError
+from schedule.kernel import Kernel
+from schedule.lowering.lower import LoopNest, lower
+from schedule.steps.schedule import Schedule, create_schedule
+from schedule.steps.stage import Stage
+
+__all__ = [
+    "Kernel",
+    "LoopNest",
+    "Schedule",
+    "ScheduleError",
+    "Stage",
+    "auto_schedule",
+    "build",
+    "create_schedule",
+    "lower",
+]

@@ -9,7 +9,7 @@ from typing import Any
 from te.dtypes import LIMITS, dtype_name
 from te.expr import Expr, is_weak, operate, to_condition, to_index, to_node, wrap, wrap_size
 from te.ir import arith
-from te.ir.nodes import CALL, DATA, ZERO, Axis, Buffer, Call, Const, Load, Node, Var
+from te.ir.nodes import CALL, DATA, REDUCE, ZERO, Axis, Buffer, Call, Const, Load, Node, Var
 from te.ir.stmt import Allocate, Body, For, If, Let, Stmt, Store, While, written
 from te.ir.walk import Rewriter
 from te.ops import ProgramOp
@@ -104,6 +104,10 @@ class Builder:
     def while_loop(self, condition: Any) -> Iterator[None]:
         """Runs its block as long as `condition` holds. The condition is computed anew before each round."""
         node = self._resolve(to_condition(condition))
+        if node.flags & REDUCE:
+            raise ValueError(
+                f"in the program {self._name}, keep the reduction of a while_loop's condition in a variable"
+            )
         with self._loop(lambda body: While(node, body)):
             yield
 

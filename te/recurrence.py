@@ -82,4 +82,8 @@ def _cell(name: str, updates: tuple[Buffer, ...], states: tuple[Buffer, ...]) ->
             is_timed = isinstance(source, ComputeOp) and source.is_hoisted and load.indices[:1] == op.axes[:1]
             if is_timed and may_leave_bounds(source.values):  # type: ignore[union-attr]
                 members.add(op_of(load.buffer))
+    for op in cell:
+        for load in loads(op.values):
+            if load.buffer.op in members and load.indices[0] is not op.axes[0]:
+                raise ValueError(f"{op.name} reads {load} in the scan {name}; only a state can be read at another step")
     return cell[::-1]

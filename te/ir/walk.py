@@ -89,10 +89,11 @@ class Rewriter:
     """Applies `rule` to every node, operands first, and remembers the answers between calls.
 
     `rule` sees the node already rebuilt on its new operands. Nodes that `enter` rejects stay as they are.
+    With `repeat`, what the rule returns is rewritten in turn.
     """
 
-    def __init__(self, rule: Callable[[Node], Node] | None, enter: Filter | None = None) -> None:
-        self.rule, self.enter = rule, enter
+    def __init__(self, rule: Callable[[Node], Node] | None, enter: Filter | None = None, repeat: bool = False) -> None:
+        self.rule, self.enter, self.repeat = rule, enter, repeat
         self.done: dict[Node, Node] = {}
 
     def __call__(self, root: Node) -> Node:
@@ -102,9 +103,12 @@ class Rewriter:
         if enter and not enter(root):
             return root
         stack = [root]
+        waiting: dict[Node, Node] = {}
         while stack:
             node, height = stack[-1], len(stack)
-            if node not in done:
+            if node in waiting:
+                done[node] = done[waiting.pop(node)]
+            elif node not in done:
                 for arg in node.args[::-1]:
                     if arg not in done:
                         if enter and not enter(arg):
@@ -115,7 +119,12 @@ class Rewriter:
                     continue
                 args = tuple([done[arg] for arg in node.args])
                 result = node if args == node.args else rebuild(node, args)
-                done[node] = rule(result) if rule else result
+                replacement = rule(result) if rule else result
+                if self.repeat and replacement is not result:
+                    waiting[node] = replacement
+                    stack.append(replacement)
+                    continue
+                done[node] = replacement
             stack.pop()
         return done[root]
 

@@ -1,0 +1,166 @@
+"""Makes every access safe by itself: proved inside its tensor, or guarded and checked as the kernel runs.
+
+Afterwards both sides of a choice may be computed, since each load carries the condition that protects it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from schedule.analysis.solver import solve
+from te.hoisting import under_guard
+from te.ir import arith, bounds
+from te.ir import index as ix
+from te.ir.nodes import DATA, SIZE, TRUE, ZERO, Axis, Buffer, Check, Const, Load, Node, Reduce
+from te.ir.stmt import Body, For, If, Let, Stmt, Store, While, with_bodies
+from te.ir.walk import Rewriter, Substitution, postorder, rebuild, rewrite_guarded, substitute
+from te.reference import Evaluator
+
+_MOST_POINTS_TRIED = 1 << 18
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where an expression is evaluated."""
+
+    owner: str
+    loops: tuple[Axis, ...]
+    facts: tuple[Node, ...] = ()  # conditions that hold
+    is_certain: bool = True  # whether it is evaluated at every point of `loops` where the facts hold
+    states: tuple[Buffer, ...] = ()  # of the scan that it belongs to; they exist only before step `loops[0]`
+
+    def extents(self, buffer: Buffer) -> tuple[Node, ...]:
+        return (self.loops[0], *buffer.shape[1:]) if buffer in self.states else buffer.shape
+
+
+def _is_inside(index: Node, extent: Node, conditions: Sequence[Node]) -> bool:
+    facts = [slack for slack in map(ix.slack, conditions) if slack is not None]
+    return bounds.proves_nonnegative(index, facts) and bounds.proves_less(index, extent, facts)
+
+
+def secure(root: Node, context: Context) -> Node:
+    """`root` with guards and checks where they are needed. Raises IndexError for an access that is sure to fail."""
+    risky: set[Node] = set()
+    reduced: list[Axis] = []
+    for node in postorder([root], lambda node: node.flags & DATA):
+        if isinstance(node, Reduce):
+            reduced += node.axes
+        if not risky.isdisjoint(node.args) or (
+            isinstance(node, Load)
+            and not all(_is_inside(i, n, context.facts) for i, n in zip(node.indices, context.extents(node.buffer)))
+        ):
+            risky.add(node)
+
+    def protect(node: Node, guard: Node) -> Node:
+        if isinstance(node, Reduce) and guard is not TRUE:
+            return under_guard(node, guard)
+        if not isinstance(node, Load):
+            return node
+        extents = context.extents(node.buffer)
+        if all(_is_inside(index, extent, context.facts) for index, extent in zip(node.indices, extents)):
+            return node
+        indices = tuple(_secure_index(node, axis, guard, context, reduced) for axis in range(len(extents)))
+        return Load(node.buffer, indices, guard)
+
+    return rewrite_guarded(root, protect, risky.__contains__)
+
+
+def _secure_index(load: Load, axis: int, guard: Node, context: Context, reduced: list[Axis]) -> Node:
+    index, extent = load.indices[axis], context.extents(load.buffer)[axis]
+    conditions = [*context.facts, *arith.conjuncts(guard)]
+    if _is_inside(index, extent, conditions):
+        return index
+    subject = f"axis {axis} of {load.buffer.name}"
+    if not index.flags & DATA or any(not fact.free.isdisjoint(index.free) for fact in conditions):
+        is_outside = arith.binary("or", arith.compare("lt", index, ZERO), arith.compare("le", extent, index))
+        loops = [*context.loops, *reduced]
+        answer = solve(
+            [*conditions, is_outside], [loop for loop in loops if loop in context.loops or loop in load.free]
+        )
+        if answer.is_impossible:
+            return index
+        is_static = not any(loop.stop.flags & (SIZE | DATA) or loop.stop.lo <= loop.start.hi for loop in loops)
+        if context.is_certain and (answer.point is not None or is_static):
+            point = answer.point or _try_points(arith.all_of([*conditions, is_outside]))
+            if point is not None and (is_static or all(loop in point for loop in loops)):
+                at = Substitution({node: Const(value) for node, value in point.items() if isinstance(node, Axis)})
+                raise IndexError(
+                    f"index {at(index)} is out of bounds for {subject} with size {at(extent)}: "
+                    f"{context.owner} uses {load}"
+                )
+    return Check(index, extent, guard, subject)
+
+
+def _try_points(condition: Node) -> dict[Node, int] | None:
+    """A point where a condition that isl cannot express holds, if its domain is small enough to try."""
+    axes = [axis for axis in condition.free if isinstance(axis, Axis) and axis.start.free == axis.stop.free == set()]
+    if condition.flags & (SIZE | DATA) or len(axes) < len(condition.free):
+        return None
+    if math.prod(axis.hi - axis.lo + 1 for axis in axes) > _MOST_POINTS_TRIED:
+        return None
+    grid = np.meshgrid(*[np.arange(axis.lo, axis.hi + 1) for axis in axes], indexing="ij")
+    with np.errstate(all="ignore"):
+        holds = Evaluator(dict(zip(axes, grid))).value(condition)
+    return {axis: int(values[holds][0]) for axis, values in zip(axes, grid)} if holds.any() else None
+
+
+def secure_statements(body: Body, context: Context) -> Body:
+    """`secure` for the statements of a program."""
+    result: list[Stmt] = []
+    for stmt in body:
+        inner = context
+        match stmt:
+            case Store():
+                parts = [secure(node, context) for node in stmt.targets + stmt.values]
+                stmt = Store(tuple(parts[: len(stmt.targets)]), tuple(parts[len(stmt.targets) :]))  # type: ignore[arg-type]
+            case Let():
+                stmt = Let(stmt.var, secure(stmt.value, context))
+            case For():  # its bounds read no memory: the builder has named them
+                inner = replace(context, loops=(*context.loops, stmt.axis))
+            case While():
+                stmt, inner = While(secure(stmt.condition, context), stmt.body), replace(context, is_certain=False)
+            case If():
+                then = secure_statements(stmt.body, _given(stmt.condition, context))
+                otherwise = secure_statements(stmt.otherwise, _given(arith.negate(stmt.condition), context))
+                result.append(If(secure(stmt.condition, context), then, otherwise))
+                continue
+        result.append(with_bodies(stmt, lambda nested: secure_statements(nested, inner)))
+    return tuple(result)
+
+
+def _given(condition: Node, context: Context) -> Context:
+    """What a condition says about memory stops being true at the next store."""
+    parts = arith.conjuncts(condition)
+    lasting = [part for part in parts if not any(isinstance(item, Buffer) for item in part.free)]
+    return replace(context, facts=(*context.facts, *lasting), is_certain=context.is_certain and lasting == parts)
+
+
+def is_plainly_inside(load: Load) -> bool:
+    """Whether the ranges of its indices alone keep `load` in bounds."""
+    return all(index.lo >= 0 and index.hi < extent.lo for index, extent in zip(load.indices, load.buffer.shape))
+
+
+def only_where(guard: Node, root: Node, replacements: dict[Node, Node]) -> Node:
+    """A secured expression at new indices, which are valid only where `guard` holds."""
+    if guard is TRUE:
+        return substitute(root, replacements)
+    rename = Substitution(replacements)
+
+    def protect(node: Node) -> Node:
+        if isinstance(node, Reduce):
+            return under_guard(node, switch)
+        if isinstance(node, Check) or (isinstance(node, Load) and not _stays_inside(node, rename)):
+            return rebuild(node, (*node.args[:-1], arith.both(switch, node.args[-1])))
+        return node
+
+    # The guard and the new indices are safe as they are, so they join only after the loads have been protected.
+    switch = arith.compare("ne", Axis("guard", ZERO, Const(2)), ZERO)
+    return substitute(
+        Rewriter(protect, lambda node: node.flags & DATA or node.args)(root), {**replacements, switch: guard}
+    )
+
+
+def _stays_inside(load: Load, rename: Substitution) -> bool:
+    return is_plainly_inside(Load(load.buffer, tuple(map(rename, load.indices))))

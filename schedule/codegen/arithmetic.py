@@ -1,0 +1,171 @@
+"""Instructions for the operations on values. None traps, and none yields poison, whatever an idle lane holds."""
+
+from schedule.codegen.function import ELEMENTS, Function, Value, constant, vector_type
+from schedule.target import Target
+from te.dtypes import BYTES, LIMITS, SIGNED, is_float
+from te.ir.nodes import Binary, Call, Compare, Const, Node
+
+_INTRINSICS = {
+    "abs": "fabs",
+    "sqrt": "sqrt",
+    "floor": "floor",
+    "ceil": "ceil",
+    "trunc": "trunc",
+    "round": "roundeven",
+    "copysign": "copysign",
+    "fma": "fma",
+    "muladd": "fmuladd",
+    "popcount": "ctpop",
+}
+_FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+
+
+def binary(f: Function, node: Binary, a: Value, b: Value, target: Target) -> Value:
+    op, sign = node.op, "s" if node.dtype in SIGNED else "u"
+    if is_float(node.dtype):
+        return _float_extreme(f, node, a, b, target) if op in ("min", "max") else f.binary(f"f{op}", a, b)
+    if op in ("min", "max"):
+        return f.intrinsic(sign + op, a, b)
+    if op in ("shl", "shr"):
+        return _shift(f, node, a, b)
+    if op.endswith(("div", "mod")):
+        return _divide(f, node, a, b)
+    return f.binary(op, a, b)
+
+
+def _float_extreme(f: Function, node: Binary, a: Value, b: Value, target: Target) -> Value:
+    """x86's own min and max keep a NaN on one side only. The other side, usually the new term, is tested apart."""
+    if not target.is_x86:
+        return f.intrinsic(f"{node.op}imum", a, b)
+    left, right = node.args
+    if isinstance(left, Const):
+        a, b, right = b, a, left
+    result = f.select(f.compare("ogt" if node.op == "max" else "olt", b, a), b, a)
+    if isinstance(right, Const) and right.value == right.value:
+        return result
+    is_nan, bits = f.compare("uno", b, b), f"i{8 * BYTES[node.dtype]}"
+    if a.lanes == 1:
+        return f.select(is_nan, b, result)
+    all_ones = f.convert("sext", is_nan, bits)  # a NaN
+    return f.convert("bitcast", f.binary("or", f.convert("bitcast", result, bits), all_ones), a.element)
+
+
+def _shift(f: Function, node: Binary, a: Value, b: Value) -> Value:
+    """As in NumPy, a count past the width shifts everything out."""
+    width, count = 8 * BYTES[node.dtype], node.args[1]
+    op = "shl" if node.op == "shl" else "ashr" if node.dtype in SIGNED else "lshr"
+    if isinstance(count, Const) and 0 <= count.value < width:
+        return f.binary(op, a, b)
+    if op == "ashr":
+        return f.binary(op, a, f.intrinsic("umin", b, b.like(width - 1)))
+    return f.select(f.compare("ult", b, b.like(width)), f.binary(op, a, b), a.like(0))
+
+
+def _divide(f: Function, node: Binary, a: Value, b: Value) -> Value:
+    dividend, divisor = node.args
+    is_signed, wants_quotient = node.dtype in SIGNED and min(dividend.lo, divisor.lo) < 0, node.op.endswith("div")
+    is_floored = is_signed and node.op.startswith("floor")
+    if isinstance(divisor, Const) and divisor.value > 0:
+        if not is_floored:
+            return f.binary(("s" if is_signed else "u") + ("div" if wants_quotient else "rem"), a, b)
+        if divisor.value.bit_count() == 1:
+            power = divisor.value.bit_length() - 1
+            return (
+                f.binary("ashr", a, a.like(power)) if wants_quotient else f.binary("and", a, a.like(divisor.value - 1))
+            )
+        sign = f.binary("ashr", a, a.like(8 * BYTES[node.dtype] - 1))  # floor(a / b) is ~(~a / b) for a negative a
+        quotient = f.binary("xor", f.binary("udiv", f.binary("xor", a, sign), b), sign)
+        return quotient if wants_quotient else f.binary("sub", a, f.binary("mul", quotient, b))
+
+    is_zero = would_trap = f.compare("eq", b, b.like(0))
+    if is_signed:
+        is_minus_one = f.compare("eq", b, b.like(-1))
+        would_trap = f.binary("or", is_zero, is_minus_one)
+    b = f.select(would_trap, b.like(1), b)
+    quotient = _truncated_quotient(f, a, b, is_signed, BYTES[node.dtype])
+    remainder = f.binary("sub", a, f.binary("mul", quotient, b))
+    if is_floored:
+        is_inexact = f.compare("ne", remainder, a.like(0))
+        rounded_up = f.binary("and", is_inexact, f.compare("slt", f.binary("xor", remainder, b), a.like(0)))
+        quotient = f.binary("add", quotient, f.convert("sext", rounded_up, a.element))
+        remainder = f.select(rounded_up, f.binary("add", remainder, b), remainder)
+    if not wants_quotient:
+        return remainder
+    if is_signed:
+        quotient = f.select(is_minus_one, f.binary("sub", a.like(0), a), quotient)
+    return f.select(is_zero, a.like(0), quotient)
+
+
+def _truncated_quotient(f: Function, a: Value, b: Value, is_signed: bool, size: int) -> Value:
+    """No CPU divides integer vectors, but a float with twice the bits gives the same quotient."""
+    sign = "s" if is_signed else "u"
+    if a.lanes == 1 or size == 8:
+        return f.binary(f"{sign}div", a, b)
+    real = "double" if size == 4 else "float"
+    exact = f.binary("fdiv", f.convert(f"{sign}itofp", a, real), f.convert(f"{sign}itofp", b, real))
+    return f.convert("trunc", f.convert(f"fpto{sign if size == 4 else 's'}i", exact, "i32"), a.element)
+
+
+def compare(f: Function, node: Compare, a: Value, b: Value) -> Value:
+    dtype = node.args[0].dtype
+    if is_float(dtype):
+        return f.compare(_FLOAT_PREDICATES[node.op], a, b)
+    return f.compare(node.op if node.op in ("eq", "ne") else ("s" if dtype in SIGNED else "u") + node.op, a, b)
+
+
+def cast(f: Function, value: Value, source: Node, dtype: str) -> Value:
+    old, element = source.dtype, ELEMENTS[dtype]
+    if old == "float16":
+        return f.convert("fpext", f.convert("bitcast", value, "half"), element)
+    if dtype == "float16":
+        return f.convert("bitcast", f.convert("fptrunc", value, "half"), element)
+    if is_float(old):
+        if is_float(dtype):
+            return f.convert("fpext" if dtype == "float64" else "fptrunc", value, element)
+        return _saturate(f, value, old, dtype)
+    if is_float(dtype):
+        if old == "bool":
+            return f.select(value, constant(1, dtype, value.lanes), constant(0, dtype, value.lanes))
+        return f.convert("sitofp" if old in SIGNED else "uitofp", value, element)
+    if old != "bool" and BYTES[dtype] < BYTES[old]:
+        return f.convert("trunc", value, element)
+    return f.convert("sext" if old in SIGNED else "zext", value, element)
+
+
+def _truncate(f: Function, value: Value, dtype: str) -> Value:
+    """Float to integer, with any value at all where it is out of range."""
+    element = ELEMENTS[dtype]
+    whole = f.convert(
+        "fptoui" if dtype in ("uint32", "uint64") else "fptosi", value, "i64" if BYTES[dtype] == 8 else "i32"
+    )
+    return f.convert("trunc", f.emit(f"freeze {whole}", whole.element, whole.lanes), element)
+
+
+def _saturate(f: Function, value: Value, old: str, dtype: str) -> Value:
+    """LLVM's own saturating conversion goes lane by lane on x86."""
+    (low, high), lanes = LIMITS[dtype], value.lanes
+    value = f.select(f.compare("ord", value, value), value, constant(0, old, lanes))
+    floor, ceiling = constant(low, old, lanes), constant(high + (BYTES[dtype] >= 4), old, lanes)
+    value = f.select(f.compare("ogt", value, floor), value, floor)
+    if BYTES[dtype] < 4:
+        return _truncate(f, f.select(f.compare("olt", value, ceiling), value, ceiling), dtype)
+    return f.select(f.compare("olt", value, ceiling), _truncate(f, value, dtype), constant(high, dtype, lanes))
+
+
+def call(f: Function, node: Call, args: list[Value], declarations: set[str]) -> Value:
+    name, first = node.function, args[0]
+    if name in _INTRINSICS:
+        return f.intrinsic(_INTRINSICS[name], *args)
+    if name == "neg":
+        return f.emit(f"fneg {first}", first.element, first.lanes)
+    if name == "reinterpret":
+        return f.convert("bitcast", first, ELEMENTS[node.dtype])
+    if name == "to_int":
+        return _truncate(f, first, node.dtype)
+    if name in ("unlikely", "after"):
+        return first
+    assert name.startswith("libm."), name
+    symbol, kind = name.removeprefix("libm.") + "f" * (node.dtype == "float32"), vector_type(first.element, 1)
+    declarations.add(f"declare {kind} @{symbol}({', '.join([kind] * len(args))})")
+    calls = [f"call {kind} @{symbol}({', '.join(str(f.lane(arg, n)) for arg in args)})" for n in range(first.lanes)]
+    return f.gather_lanes([f.emit(text, kind) for text in calls], first.lanes)

@@ -1,0 +1,278 @@
+"""Emits statements: loops, branches, scratch, and a function of its own for each parallel loop."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from schedule.codegen import stores
+from schedule.codegen.addresses import access_of, pointer
+from schedule.codegen.expressions import Emitter, Module
+from schedule.codegen.function import ELEMENTS, RARELY, Value, literal
+from schedule.compiled import STAGE_TICKS
+from te.dtypes import BYTES
+from te.ir import arith, bounds
+from te.ir import index as ix
+from te.ir.nodes import ZERO, Axis, Buffer, Const, Node, Var
+from te.ir.stmt import (
+    Allocate,
+    Body,
+    For,
+    If,
+    Kind,
+    Prefetch,
+    Produce,
+    Stmt,
+    Store,
+    While,
+    all_expressions,
+    statements,
+    written,
+)
+
+_OVERREAD = 512  # bytes after each scratch buffer, so that a tail can read a whole vector
+_LARGEST_ON_STACK, _STACK_BYTES = 4 << 10, 64 << 10
+
+
+def scratch_bytes(buffer: Buffer) -> Node:
+    return ix.mul(ix.ceildiv(ix.add(ix.mul(buffer.shape[0], BYTES[buffer.dtype]), _OVERREAD), 64), 64)
+
+
+@dataclass
+class Arena:
+    """A block of scratch, handed out like a stack."""
+
+    top: Node = ZERO
+    peaks: list[Node] = field(default_factory=list)
+
+
+class Code(Emitter):
+    """One function. `arena` points to its scratch, and a thread's own is `thread_bytes * thread` past `thread_arenas`."""
+
+    def __init__(self, module: Module, frame: Value, arena: Arena, thread_arena: Arena) -> None:
+        super().__init__(module, frame)
+        self.arena, self.thread_arena = arena, thread_arena
+        self._stack_bytes = 0
+        self._ticks: dict[int, Value] = {}
+        self._clock: Value | None = None
+
+    def body(self, body: Body) -> None:
+        """A block of statements that is a scope of its own."""
+        outer, lane = (self.block, self.block_neighbors), self.lane
+        self.block, self.block_neighbors = body, None
+        self._sequence(body, lane)
+        self.block, self.block_neighbors = outer
+
+    def _sequence(self, body: Body, outer_lane: Axis | None) -> None:
+        items = _in_lanes(body, outer_lane)
+        for key, run in itertools.groupby(items, lambda item: stores.row_key(self, *item)):
+            together = list(run)
+            if key is not None:
+                self._note_lanes(together[0][0])
+                stores.store_together(self, together)  # type: ignore[arg-type]
+                continue
+            for lane, stmt in together:
+                self.enter_lanes(lane)
+                self._statement(stmt)
+        self.enter_lanes(outer_lane)
+
+    def _note_lanes(self, lane: Axis | None) -> None:
+        self.enter_lanes(lane)
+        self.note("widths", self.width)
+        if lane and lane.stop.lo < self.width:
+            self.note("tails", "exact" if isinstance(lane.stop, Const) else "masked")
+
+    def _statement(self, stmt: Stmt) -> None:
+        match stmt:
+            case Store():
+                self._note_lanes(self.lane)
+                stores.store(self, stmt)
+            case For(kind=Kind.PARALLEL):
+                self._parallel(stmt)
+            case For():
+                self._loop(stmt.axis, stmt.body, self.value(stmt.axis.start), self.value(stmt.axis.stop))
+            case If():
+                self._branch(stmt)
+            case While():
+                self._while(stmt)
+            case Allocate():
+                self._allocate(stmt)
+            case Produce():
+                outer = self.stage
+                self.switch_stage(stmt.stage)
+                self._sequence(stmt.body, self.lane)
+                self.switch_stage(outer)
+            case Prefetch():
+                self.f.line(
+                    f"call void @llvm.prefetch.p0({pointer(self, access_of(self, stmt.target))}, i32 0, i32 3, i32 1)"
+                )
+
+    def _loop(self, axis: Axis, body: Body, start: Value, stop: Value, surely_runs: bool = False) -> None:
+        f = self.f
+        if not surely_runs and not bounds.proves_less(axis.start, axis.stop):
+            runs = f.compare("slt", start, stop)
+            with f.scope(f.name("nonempty"), is_conditional=True) as nonempty:
+                self._loop(axis, body, start, stop, surely_runs=True)
+            f.join(runs, nonempty, None)
+            return
+        head, after, changes = f.name("loop"), f.name("after"), frozenset((axis, *written(body)))
+        counter = self.bound[axis] = Value(f.name(), "i64")
+        for buffer in written(body):
+            self.forget(buffer)
+        with f.scope(head, changes=changes, is_loop=True) as loop:
+            self.body(body)
+            following = f.binary("add nsw", counter, literal(1, "i64"))
+            f.line(f"br {f.compare('ne', following, stop)}, label %{head}, label %{after}")
+        phi = f"{counter.ref} = phi i64 [{start.ref}, %{f.scopes[-1].label}], [{following.ref}, %{loop.label}]"
+        f.scopes[-1].lines += [f"br label %{head}", loop.lines[0], phi, *loop.lines[1:]]
+        f.start_block(after)
+
+    def _while(self, stmt: While) -> None:
+        f = self.f
+        head, changes = f.name("while"), frozenset(written(stmt.body))
+        for buffer in changes:
+            self.forget(buffer)
+        with f.scope(head, changes=changes, is_loop=True) as loop:
+            goes_on = self.value(stmt.condition)
+            with f.scope(f.name("round"), changes=changes, is_conditional=True) as work:
+                self.body(stmt.body)
+                f.line(f"br label %{head}")
+                f.start_block(f.name("unreachable"))
+            f.join(goes_on, work, None)
+        f.scopes[-1].lines += [f"br label %{head}", *loop.lines]
+        f.scopes[-1].label = loop.label
+
+    def _branch(self, stmt: If) -> None:
+        f = self.f
+        if not self.varies(stmt.condition):
+            test, scopes = self.value(stmt.condition), []
+            for body in (stmt.body, stmt.otherwise) if stmt.otherwise else (stmt.body,):
+                with f.scope(f.name("branch"), changes=frozenset(written(body)), is_conditional=True) as scope:
+                    self.body(body)
+                scopes.append(scope)
+            f.join(test, scopes[0], scopes[1] if stmt.otherwise else None)
+            return
+        # The lanes part ways: each side runs, under a mask, if some lane takes it.
+        sides = [(stmt.condition, stmt.body), (arith.negate(stmt.condition), stmt.otherwise)]
+        plans = [(self.holds_somewhere(c), self.active(c, with_tail=False), body) for c, body in sides if body]
+        for is_taken, mask, body in plans:
+            with f.scope(
+                f.name("lanes"), changes=frozenset(written(body)), is_conditional=True, predicate=mask
+            ) as scope:
+                self.body(body)
+            f.join(is_taken, scope, None)
+
+    def load_argument(self, item: Buffer | Var, slot: Value) -> Value:
+        element = "ptr" if isinstance(item, Buffer) else ELEMENTS[item.dtype]
+        value = self.f.emit(
+            f"load {'i8' if element == 'i1' else element}, {slot}", "i8" if element == "i1" else element
+        )
+        return self.f.compare("ne", value, value.like(0)) if element == "i1" else value
+
+    def place(self, buffer: Buffer, offset: Node) -> None:
+        """Bind `buffer` to a place in this function's arena."""
+        scopes = self.f.scopes
+        self.f.scopes = scopes[:1]
+        self.bound[buffer] = self.f.offset(Value("%arena", "ptr"), "i8", self.value(offset))
+        self.f.scopes = scopes
+        self.module.padded.add(buffer)
+
+    def _allocate(self, stmt: Allocate) -> None:
+        buffer, size, top = stmt.buffer, scratch_bytes(stmt.buffer), self.arena.top
+        room = (
+            _STACK_BYTES - self._stack_bytes
+            if stmt.in_registers
+            else min(_LARGEST_ON_STACK, _STACK_BYTES - self._stack_bytes)
+        )
+        if size.hi - _OVERREAD <= room:
+            self.bound[buffer] = self.f.at_entry(f"alloca [{size.hi} x i8], align 64", "ptr")
+            self._stack_bytes += 0 if stmt.in_registers and size.hi <= _LARGEST_ON_STACK else size.hi
+            self.module.padded.add(buffer)
+        else:
+            self.place(buffer, top)
+            self.arena.top = ix.add(top, size)
+            self.arena.peaks.append(self.arena.top)
+        if stmt.in_registers:
+            self.module.registers.add(buffer)
+        self.forget(buffer)
+        self._sequence(stmt.body, self.lane)
+        self.arena.top = top
+
+    def _parallel(self, loop: For) -> None:
+        f, axis, module = self.f, loop.axis, self.module
+        self.note("parallel", axis.name)
+        captured = sorted(_free_in(loop), key=lambda item: item.serial)
+        start = self.value(axis.start)
+        context = [self.frame, Value("%thread_arenas", "ptr"), Value("%thread_bytes", "i64"), start]
+        values = context + [self.bound[item] for item in captured]
+        closure = f.at_entry(f"alloca [{len(values)} x i64], align 8", "ptr")
+        for slot, value in enumerate(values):
+            f.line(f"store {value}, {f.offset(closure, 'i64', slot)}")
+
+        task = Code(module, self.frame, self.thread_arena, Arena())
+        slots = [task.f.offset(Value("%closure", "ptr"), "i64", slot) for slot in range(len(values))]
+        task.frame, arenas, step, first, *rest = (
+            task.f.emit(f"load {v.type}, {at}", v.element) for v, at in zip(values, slots)
+        )
+        task.f.line(f"%arena = getelementptr i8, {arenas}, {task.f.binary('mul', step, Value('%thread', 'i64'))}")
+        task.bound.update(zip(captured, rest))
+        task.switch_stage(self.stage)
+        begin, end = (task.f.binary("add", first, Value(name, "i64")) for name in ("%begin", "%end"))
+        task._loop(axis, loop.body, begin, end, surely_runs=True)
+        name = f"@task{len(module.functions)}"
+        task.finish(f"define internal i32 {name}(ptr %closure, i64 %begin, i64 %end, i64 %thread)")
+
+        stage, count = self.stage, self.value(ix.maximum(ix.sub(axis.stop, axis.start), ZERO))
+        self.switch_stage(-1)
+        module.declarations.add("declare i32 @tw_parallel(ptr, ptr, i64)")
+        status = f.emit(f"call i32 @tw_parallel(ptr {name}, {closure}, {count})", "i32")
+        failed, good = f.name("failed"), f.name("joined")
+        f.line(f"br {f.compare('ne', status, status.like(0))}, label %{failed}, label %{good}{RARELY}")
+        f.exits += [f"{failed}:", f"ret {status}"]
+        f.start_block(good)
+        self.switch_stage(stage)
+        for buffer in written(loop.body):
+            self.forget(buffer)
+
+    def switch_stage(self, stage: int) -> None:
+        """When profiling, charge the time since the last switch to the stage that ran."""
+        if self.module.is_profiled:
+            f = self.f
+            counter = "readcyclecounter" if self.module.target.is_x86 else "readsteadycounter"
+            self._clock = self._clock or f.at_entry("alloca i64", "ptr")
+            now = f.emit(f"call i64 @llvm.{counter}()", "i64")
+            if self.stage >= 0:
+                if self.stage not in self._ticks:
+                    self._ticks[self.stage] = f.at_entry("alloca i64", "ptr")
+                    f.entry.append(f"store i64 0, {self._ticks[self.stage]}")
+                spent = f.binary("sub", now, f.emit(f"load i64, {self._clock}", "i64"))
+                total = f.binary("add", f.emit(f"load i64, {self._ticks[self.stage]}", "i64"), spent)
+                f.line(f"store {total}, {self._ticks[self.stage]}")
+            f.line(f"store {now}, {self._clock}")
+        self.stage = stage
+
+    def finish(self, head: str) -> None:
+        f = self.f
+        self.switch_stage(-1)
+        for stage, ticks in self._ticks.items():
+            counters = f.emit(f"load ptr, {f.offset(self.frame, 'i64', STAGE_TICKS)}", "ptr")
+            spent = f.emit(f"load i64, {ticks}", "i64")
+            f.emit(f"atomicrmw add {f.offset(counters, 'i64', stage)}, {spent} monotonic", "i64")
+        f.line("ret i32 0")
+        self.module.functions.append(f.text(head))
+
+
+def _free_in(loop: For) -> set:
+    """The variables and buffers that the body of `loop` takes from outside it."""
+    inner = list(statements([loop]))
+    scratch = [stmt.buffer for stmt in inner if isinstance(stmt, Allocate)]
+    used = set().union(*[node.free for node in (*all_expressions(loop.body), *[buffer.shape[0] for buffer in scratch])])
+    return used.difference(scratch, [stmt.axis for stmt in inner if isinstance(stmt, For)])
+
+
+def _in_lanes(body: Body, lane: Axis | None) -> Iterator[tuple[Axis | None, Stmt]]:
+    """A vector is no loop, only a setting for its statements."""
+    for stmt in body:
+        if isinstance(stmt, For) and stmt.kind is Kind.VECTORIZED:
+            yield from _in_lanes(stmt.body, stmt.axis)
+        else:
+            yield lane, stmt

@@ -1,0 +1,107 @@
+"""Stores, which write exactly the active lanes."""
+
+from collections.abc import Sequence
+
+from schedule.codegen import transposes
+from schedule.codegen.addresses import Access, access_of, checked_access, pointer, pointers
+from schedule.codegen.expressions import Emitter
+from schedule.codegen.function import Value
+from schedule.codegen.loads import read
+from te.ir import index as ix
+from te.ir.nodes import CHECK, ZERO, Axis, Const, Node
+from te.ir.stmt import Store
+
+
+def _stored(e: Emitter, node: Node) -> Value:
+    value = e.vector(node, e.width)
+    return e.f.convert("zext", value, "i8") if node.dtype == "bool" else value
+
+
+def store(e: Emitter, stmt: Store) -> None:
+    values = [_stored(e, value) for value in stmt.values]
+    accesses = [checked_access(e, target) for target in stmt.targets]
+    for access, value in zip(accesses, values):
+        _write(e, access, value)
+    for access in accesses:
+        e.forget(access.buffer)
+
+
+def _write(e: Emitter, access: Access, value: Value) -> None:
+    f, lane, width = e.f, e.lane, e.width
+    if lane is None:
+        f.line(f"store {value}, {pointer(e, access)}, {access.alignment}")
+        return
+    if access.step == 1 and access.buffer in e.module.registers:
+        # A register has room for its idle lanes, whose values matter only if they are folded into the others.
+        address = pointer(e, access)
+        if mask := e.active(with_tail=lane.is_reduction):
+            value = f.select(mask, value, read(e, access, address, width))
+        f.line(f"store {value}, {address}, {access.alignment}")
+        return
+    count = lane.stop.value if isinstance(lane.stop, Const) and f.scopes[-1].predicate is None else None
+    if access.step in (1, -1):
+        _write_consecutive(e, access, value, count)
+        return
+    e.note("gathers", f"{access.buffer.name} is written lane by lane")
+    if count is not None:
+        addresses = None if access.stride else pointers(e, access)
+        for number in range(count):
+            address = f.lane(addresses, number) if addresses else pointer(e, access, lane=number)
+            f.line(f"store {f.lane(value, number)}, {address}, {access.alignment}")
+        return
+    addresses = pointers(e, access)
+    operands = f"{value}, {addresses.type} {access.alignment} {addresses.ref}, {e.active()}"
+    f.line(f"call void @llvm.masked.scatter.{value.suffix}.{addresses.suffix}({operands})")
+
+
+def _write_consecutive(e: Emitter, access: Access, value: Value, count: int | None) -> None:
+    """A known number of lanes goes in a few plain stores: AVX2's masked store is slow, and NEON has none."""
+    f, width, is_reversed = e.f, e.width, access.step == -1
+    if count is not None and (count == width or not e.module.target.has("avx512bw")):
+        if count < width or is_reversed:
+            value = f.shuffle(value, None, range(count)[::-1] if is_reversed else range(count))
+        f.line(f"store {value}, {pointer(e, access, 1 - count if is_reversed else 0)}, {access.alignment}")
+        return
+    mask = e.active()
+    assert mask is not None
+    if is_reversed:
+        value, mask = (f.shuffle(each, None, range(width)[::-1]) for each in (value, mask))
+    address = pointer(e, access, 1 - width if is_reversed else 0)
+    f.line(f"call void @llvm.masked.store.{value.suffix}.p0({value}, ptr {access.alignment} {address.ref}, {mask})")
+
+
+def row_key(e: Emitter, lane: Axis | None, stmt: object) -> object:
+    """What strided stores must share to be written together as rows. None for any other statement."""
+    if lane is None or not isinstance(stmt, Store) or len(stmt.targets) > 1 or not isinstance(lane.stop, Const):
+        return None
+    (target,), (value,) = stmt.targets, stmt.values
+    if ix.coefficient_of(target.indices[0], lane) in (1, -1) or target.flags & CHECK or target.buffer in value.free:
+        return None
+    e.enter_lanes(lane)
+    access = access_of(e, target)
+    if access.stride in (None, ZERO) or e.f.scopes[-1].predicate:
+        return None
+    return target.buffer, access.stride, ix.sub(access.first, ix.linear(access.first)[1]) if access.step else None
+
+
+def store_together(e: Emitter, stores: Sequence[tuple[Axis, Store]]) -> None:
+    """Stores with one `row_key`. Those that are neighbors are transposed and written as rows."""
+    groups: dict[tuple[Axis, Node], dict[int, Store]] = {}
+    for lane, stmt in stores:
+        terms, constant = ix.linear(stmt.targets[0].indices[0])
+        groups.setdefault((lane, ix.from_terms(terms)), {})[constant] = stmt
+    for (lane, _), group in groups.items():
+        e.enter_lanes(lane)
+        done: set[int] = set()
+        for position, stmt in group.items():
+            if position in done:
+                continue
+            buffer = stmt.targets[0].buffer
+            if run := transposes.run_around(position, group, buffer, e.width):
+                e.note("transposed", buffer.name)
+                columns = [_stored(e, group[constant].values[0]) for constant in run]
+                transposes.store_rows(e, access_of(e, group[run.start].targets[0]), columns, lane.hi + 1)
+                done.update(run)
+                e.forget(buffer)
+            else:
+                store(e, stmt)

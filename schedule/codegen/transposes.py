@@ -1,0 +1,102 @@
+"""Lanes that lie far apart, but each beside those of a neighboring access, move as rows and are shuffled.
+
+The unit is a square of 16 bytes a side, which every target transposes with its cheapest shuffles.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
+
+from schedule.codegen.addresses import Access, pointer
+from schedule.codegen.function import Function, Value, vector_type
+from te.dtypes import BYTES
+from te.ir import index as ix
+from te.ir.nodes import TRUE, Buffer, Load, Node
+from te.ir.stmt import Allocate, Body, For, Kind, Produce, Store
+from te.ir.walk import postorder
+
+if TYPE_CHECKING:
+    from schedule.codegen.expressions import Emitter
+
+_ROW_BYTES = 16
+
+
+def run_around(position: int, present: Collection[int], buffer: Buffer, width: int) -> range | None:
+    """The longest row of neighbors among `present` that includes `position`."""
+    first = last = position
+    while first - 1 in present:
+        first -= 1
+    while last + 1 in present:
+        last += 1
+    size = min(_ROW_BYTES // BYTES[buffer.dtype], width, 1 << (last + 1 - first).bit_length() - 1)
+    start = min(position - (position - first) % size, last + 1 - size)
+    return range(start, start + size) if size > 1 else None
+
+
+def _transpose(f: Function, vectors: list[Value]) -> list[Value]:
+    """Transpose each square that the vectors form together: as many rounds of interleaving as its side has bits."""
+    side, width = len(vectors), vectors[0].lanes
+    half = side // 2
+    for _ in range(side.bit_length() - 1):
+        vectors = [
+            f.shuffle(
+                vectors[number // 2],
+                vectors[number // 2 + half],
+                [n - n % side + n % side // 2 + number % 2 * half + n % 2 * width for n in range(width)],
+            )
+            for number in range(side)
+        ]
+    return vectors
+
+
+def _concatenate(f: Function, parts: list[Value]) -> Value:
+    while len(parts) > 1:
+        parts = [f.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(parts[::2], parts[1::2])]
+    return parts[0]
+
+
+def _sure_values(body: Body) -> Iterator[Node]:
+    for stmt in body:
+        if isinstance(stmt, Store):
+            yield from stmt.values
+        elif isinstance(stmt, Allocate | Produce) or (isinstance(stmt, For) and stmt.kind is Kind.VECTORIZED):
+            yield from _sure_values(stmt.body)
+
+
+def neighbors_in(block: Body) -> dict[tuple[Buffer, Node], dict[int, Load]]:
+    """The loads that `block` is sure to do, by buffer and offset without its constant, then by that constant."""
+    found: dict[tuple[Buffer, Node], dict[int, Load]] = {}
+    for node in postorder(_sure_values(block), lambda node: node.args):
+        if type(node) is Load and node.guard is TRUE:
+            terms, constant = ix.linear(node.indices[0])
+            found.setdefault((node.buffer, ix.from_terms(terms)), {})[constant] = node
+    return found
+
+
+def load_with_neighbors(e: Emitter, node: Load, access: Access, count: int) -> Value | None:
+    """Load `node` together with its neighbors, which the emitter then knows. None if it has none."""
+    terms, position = ix.linear(node.indices[0])
+    group = e.neighbors().get((node.buffer, ix.from_terms(terms)), {})
+    run = run_around(position, group, node.buffer, e.width) if position in group and node.dtype != "bool" else None
+    if run is None:
+        return None
+    f, side = e.f, len(run)
+    kind = vector_type(access.element, side)
+    addresses = [pointer(e, access, run.start - position, lane) for lane in range(count)]
+    rows = [f.emit(f"load {kind}, {address}, {access.alignment}", access.element, side) for address in addresses]
+    rows += [rows[0]] * (e.width - count)
+    columns = _transpose(f, [_concatenate(f, rows[number::side]) for number in range(side)])
+    for constant, column in zip(run, columns):
+        e.remember(group[constant], group[constant], column)
+    return columns[position - run.start]
+
+
+def store_rows(e: Emitter, access: Access, columns: list[Value], count: int) -> None:
+    """Store the vectors of neighboring accesses, the first of which is `access`."""
+    side = len(columns)
+    squares = _transpose(e.f, columns)
+    for lane in range(count):
+        first = lane - lane % side
+        row = e.f.shuffle(squares[lane % side], None, range(first, first + side))
+        e.f.line(f"store {row}, {pointer(e, access, lane=lane)}, {access.alignment}")

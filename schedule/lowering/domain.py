@@ -1,0 +1,163 @@
+"""The loops that visit one region of a stage.
+
+A split that overshoots, a triangular bound and a `where` are all constraints on the loops. Each one shortens the
+loops that it can, and is left as a condition where it cannot.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from schedule.steps.loops import UNBOUNDED, capacity, derive_extents, derive_offsets, origins
+from schedule.steps.stage import Stage
+from te.ir import arith, bounds
+from te.ir import index as ix
+from te.ir.nodes import DATA, ONE, TRUE, ZERO, Axis, Binary, Const, Node, Reduce
+from te.ir.stmt import Kind
+from te.ir.walk import Substitution, substitute
+
+
+@dataclass(frozen=True)
+class Span:
+    """A range of one axis."""
+
+    start: Node
+    extent: Node
+
+
+@dataclass
+class Level:
+    """One loop, and the conditions under which its body runs."""
+
+    loop: Axis  # as the schedule knows it
+    axis: Axis
+    kind: Kind
+    conditions: list[Node] = field(default_factory=list)
+
+    @property
+    def capacity(self) -> int:
+        return capacity(ix.sub(self.axis.stop, self.axis.start))
+
+
+@dataclass
+class _Constraint:
+    slack: Node  # non-negative at the points that count
+    is_spatial: bool  # it limits which elements exist, not which terms they sum
+
+
+class Domain:
+    """Drafts the loops of `stage` over `region`. `nest` then makes final loops, as often as it is asked."""
+
+    def __init__(self, stage: Stage, region: Sequence[Span], reduction: Reduce | None) -> None:
+        self.stage = stage
+        self.drafts: dict[Axis, Axis] = {}
+        self.values: dict[Node, Node] = {}  # the stage's axes in terms of the drafts
+        self.constraints: list[_Constraint] = []
+        self.enforced: list[Node] = []  # the parts of `where` that the loops take care of
+        self._draft(dict(zip(stage.op.axes, region)), dict(zip(stage.op.axes, stage.op.axes)), is_spatial=True)
+        if reduction:
+            self._draft_reduction(reduction)
+
+    def _draft(self, spans: dict[Axis, Span], axes: dict[Axis, Axis], is_spatial: bool) -> None:
+        extents = derive_extents(self.stage.relations, {root: span.extent for root, span in spans.items()})
+        loops = [loop for loop in self.stage.loops if loop in extents]
+        self.drafts |= {loop: Axis(loop.name, ZERO, extents[loop], loop.is_reduction) for loop in loops}
+        counters = {loop: ZERO if extents[loop] is ONE else self.drafts[loop] for loop in loops}
+        offsets, slacks = derive_offsets(self.stage.relations, extents, counters)
+        self.values |= {axes[root]: ix.add(span.start, offsets[root]) for root, span in spans.items()}
+        self.constraints += [_Constraint(slack, is_spatial) for slack in slacks]
+
+    def _draft_reduction(self, reduction: Reduce) -> None:
+        stage, conditions = self.stage, []
+        axes = dict(zip(stage.op.reduce_axes, reduction.axes))
+        roots = origins(stage.relations, stage.op.axes + stage.op.reduce_axes)
+        spans: dict[Axis, Span] = {}
+        for root, axis in axes.items():
+            start, stop = substitute(axis.start, self.values), substitute(axis.stop, self.values)
+            first = min(n for n, loop in enumerate(stage.loops) if root in roots[loop])
+            inner = {self.drafts[loop] for loop in stage.loops[first:] if loop in self.drafts} | set(reduction.axes)
+            if not (start.free | stop.free).isdisjoint(inner):
+                start, stop = self._hull(axis, start, stop, inner)
+                conditions += [arith.compare("le", axis.start, axis), *_less_than(axis, axis.stop)]
+            spans[root] = Span(start, ix.sub(stop, start))
+            if all(roots[loop] == {root} for loop in stage.loops if root in roots[loop]) and not spans.keys() - {root}:
+                self._draft({root: spans.pop(root)}, axes, is_spatial=False)  # the bounds of later axes may use it
+        self._draft(spans, axes, is_spatial=False)
+        self.enforced = [part for part in arith.conjuncts(reduction.where) if _index_slack(part) is not None]
+        for condition in conditions + self.enforced:
+            slack = ix.slack(condition)
+            slack = ix.add(arith.cast(condition, "int64"), -1) if slack is None else slack
+            self.constraints.append(_Constraint(substitute(slack, self.values), is_spatial=False))
+
+    def _hull(self, axis: Axis, start: Node, stop: Node, inner: set[Axis]) -> tuple[Node, Node]:
+        """Bounds that cover those of `axis` for every value of the loops inside it."""
+        everything = {*self.stage.op.axes, *inner}
+        widest = bounds.relax(axis.start, everything, False), bounds.relax(axis.stop, everything, True)
+        near = [substitute(bounds.relax(bound, inner, up), self.values) for bound, up in ((start, False), (stop, True))]
+        near = [bounds.relax(bound, inner, up) for bound, up in zip(near, (False, True))]
+        start, stop = ix.maximum(near[0], widest[0]), ix.minimum(near[1], widest[1])
+        extent = ix.sub(stop, start)
+        is_endless = isinstance(extent, Const) and extent.value >= UNBOUNDED or not ix.cannot_wrap(extent)
+        if (axis.start.flags | axis.stop.flags) & DATA or is_endless:
+            self.stage.refuse(
+                "reorder",
+                f"the bounds of {axis.name} come from data or have no limit, and use a loop that is now inside it. "
+                f"Keep {axis.name} inside the loops that its bounds use.",
+            )
+        return start, stop
+
+    def nest(self, loops: Sequence[Axis], outer: dict[Node, Node], spatial_only: bool = False) -> list[Level]:
+        """Final loops for `loops`, inside those that `outer` gives for the other drafts. `outer` gains the new ones."""
+        drafts = [self.drafts[loop] for loop in loops]
+        levels = []
+        first_reduction = next((n for n, loop in enumerate(loops) if loop.is_reduction), None)
+        pending = []
+        for constraint in self.constraints:
+            last = max((n for n, draft in enumerate(drafts) if draft in constraint.slack.free), default=None)
+            if not constraint.is_spatial and not spatial_only:
+                pending.append((constraint, max(last or 0, first_reduction or 0)))
+            elif constraint.is_spatial and (last is not None or (not outer and drafts)):
+                pending.append((constraint, last or 0))
+        for position, (loop, draft) in enumerate(zip(loops, drafts)):
+            kind, final = self.stage.kinds.get(loop, Kind.SERIAL), Substitution(dict(outer))
+            start, stop, left_over = ZERO, final(draft.stop), []
+            for constraint, last in pending:
+                limit = None
+                if position <= last and constraint.is_spatial != loop.is_reduction:
+                    limit = _limit(constraint.slack, draft, drafts[position + 1 :], is_last=position == last)
+                if limit and limit[0]:
+                    stop = _tighter(stop, final(limit[1]))
+                elif limit and kind is Kind.SERIAL:
+                    start = ix.maximum(start, final(limit[1]))
+                elif position == last:
+                    left_over.append(constraint.slack)
+            axis = Axis(loop.name, start, stop, loop.is_reduction)
+            outer[draft] = axis
+            conditions = [ix.nonnegative(substitute(slack, outer)) for slack in left_over]
+            levels.append(Level(loop, axis, kind, [each for each in conditions if each is not TRUE]))
+        return levels
+
+
+def _index_slack(condition: Node) -> Node | None:
+    return None if condition.flags & DATA else ix.slack(condition)
+
+
+def _less_than(axis: Axis, stop: Node) -> list[Node]:
+    if isinstance(stop, Binary) and stop.op == "min":
+        return [condition for side in stop.args for condition in _less_than(axis, side)]
+    return [arith.compare("lt", axis, stop)]
+
+
+def _limit(slack: Node, draft: Axis, inner: Sequence[Axis], is_last: bool) -> tuple[bool, Node] | None:
+    """The stop (True) or start (False) of `draft` beyond which no point of the inner loops has `slack >= 0`."""
+    if draft not in slack.free or not ix.cannot_wrap(slack) or (slack.flags & DATA and not is_last):
+        return None
+    best = bounds.relax(slack, set(inner), upward=True)
+    step = ix.coefficient_of(best, draft)
+    if not step:
+        return None
+    rest = ix.combine(((best, 1), (draft, -step)))
+    return (True, ix.add(ix.floordiv(rest, -step), 1)) if step < 0 else (False, ix.mul(ix.floordiv(rest, step), -1))
+
+
+def _tighter(stop: Node, limit: Node) -> Node:
+    return stop if bounds.proves_less(stop, ix.add(limit, 1)) else ix.minimum(stop, limit)

@@ -1,0 +1,50 @@
+"""Replaces each load of an inlined stage by the stage's value at that index."""
+
+from collections.abc import Iterable
+
+from schedule.analysis.safety import only_where
+from schedule.errors import ScheduleError
+from schedule.steps.stage import Stage
+from te.ir import arith
+from te.ir.nodes import DATA, REDUCE, Axis, Check, Load, Node, Reduce
+from te.ir.walk import Rewriter, Substitution
+
+MOST_NODES = 200_000
+
+
+def inliner(stages: Iterable[Stage]) -> Rewriter:
+    """Works from the reader down, so a chain of stages costs its length and not the square of it."""
+    sources = {buffer: (stage, value) for stage in stages for buffer, value in zip(stage.buffers, stage.values)}
+
+    def expand(node: Node) -> Node:
+        if type(node) is not Load or node.buffer not in sources:
+            return node
+        stage, value = sources[node.buffer]
+        if len(rewriter.done) > MOST_NODES:
+            raise ScheduleError(
+                f"inlining {stage.name} makes an expression of more than {MOST_NODES} operations. "
+                "Leave some stages of the chain at the root, or use compute_at."
+            )
+        if value.flags & REDUCE:
+            value = Rewriter(_with_own_axes, lambda part: part.flags & REDUCE)(value)
+        value = only_where(node.guard, value, dict(zip(stage.op.axes, node.indices)))
+        for index in node.indices:
+            if type(index) is Check:  # the value may not use this index, but a bad one must still be reported
+                value = arith.call("after", value, index)
+        return value
+
+    rewriter = Rewriter(expand, lambda node: sources and node.flags & DATA | node.depth, repeat=True)
+    return rewriter
+
+
+def _with_own_axes(node: Node) -> Node:
+    """A reduction may be inlined into another one over the same axis."""
+    if not isinstance(node, Reduce):
+        return node
+    fresh: dict[Node, Node] = {}
+    for axis in node.axes:
+        rename = Substitution(dict(fresh))
+        fresh[axis] = Axis(axis.name, rename(axis.start), rename(axis.stop), is_reduction=True)
+    *sources, where = map(Substitution(fresh), (*node.sources, node.where))
+    axes = tuple(axis for axis in fresh.values() if isinstance(axis, Axis))
+    return Reduce(node.combiner, axes, tuple(sources), where, node.init, node.position, node.dtype)

@@ -1,0 +1,129 @@
+"""`lower`: a schedule and its arguments as one loop nest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from schedule.errors import ScheduleError
+from schedule.lowering.placement import Placement
+from schedule.steps.schedule import Schedule
+from schedule.steps.stage import Stage
+from schedule.target import Target, resolve_target
+from te import Tensor, Variable
+from te.ir import arith
+from te.ir.nodes import TRUE, ZERO, Axis, Buffer, Const, Node, Var
+from te.ir.printer import Printer, label
+from te.ir.stmt import Body, all_expressions, written
+from te.ops import ConstantOp, PlaceholderOp, Requirement, op_of, topological
+
+
+@dataclass
+class LoopNest:
+    """All that a kernel does. Print it to read it."""
+
+    name: str
+    args: list[Buffer | Var]
+    requirements: list[Requirement]
+    constants: list[Buffer]  # te.constants, and what `preparation` computes from them
+    preparation: Body  # runs once, when the kernel is built
+    scratch: list[Buffer]  # whole tensors that are no arguments
+    body: Body
+    stages: list[Stage]
+    homes: dict[Buffer, Buffer]  # the scratch that holds each tensor, or the part of it that is needed at a time
+
+    def __str__(self) -> str:
+        printer = Printer()
+        args = [printer.declaration(a) if isinstance(a, Buffer) else f"{label(a.name)}: {a.dtype}" for a in self.args]
+        lines = [f"def {label(self.name)}({', '.join(args)}):"]
+        lines += [f"    constant {printer.declaration(buffer)}" for buffer in self.constants]
+        if self.preparation:
+            lines += ["    once, at build:", *printer.lines(self.preparation, " " * 8)]
+        lines += [f"    scratch {printer.declaration(buffer)}" for buffer in self.scratch]
+        return "\n".join([*lines, *printer.lines(self.body, "    ")])
+
+    __repr__ = __str__
+
+
+def is_output(buffer: Buffer) -> bool:
+    return not isinstance(buffer.op, PlaceholderOp)
+
+
+def lower(
+    s: Schedule,
+    args: Sequence[Any],
+    name: str | None = None,
+    simple_mode: bool = True,
+    target: Target | str | None = None,
+) -> LoopNest:
+    """The loop nest of `s`. `args` lists its placeholders, run-time scalars and outputs, in the order of a call.
+
+    `simple_mode` is accepted for TVM's sake.
+    """
+    arguments = _arguments(s, args)
+    outputs = [arg for arg in arguments if isinstance(arg, Buffer) and is_output(arg)]
+    placement = Placement(s, outputs, resolve_target(target))
+    given = {*arguments, *placement.aliases}
+    for stage in placement.stages:
+        if isinstance(stage.op, PlaceholderOp) and stage.buffers[0] not in given:
+            raise ValueError(f"the kernel reads the placeholder {stage.name}, so it must be among the arguments")
+
+    constants = [stage.buffers[0] for stage in placement.stages if isinstance(stage.op, ConstantOp)]
+    known, scratch = set(constants), []
+    preparation: Body = ()
+    work = []
+    for stage, body in placement.roots:
+        own = [b for b in (*stage.buffers, *placement.nests[stage].spare_buffers) if b not in given]
+        if stage.is_compute and len(own) >= len(stage.buffers) and _is_known_at_build(body, own, known):
+            preparation += body
+            constants += own
+            known.update(own)
+        else:
+            work += body
+            scratch += own
+    ops = topological(map(op_of, outputs))
+    requirements = list(dict.fromkeys(requirement for op in ops for requirement in op.requirements))
+    for buffer in (buffer for op in ops for buffer in op.buffers[:1]):
+        requirements += _nonnegative_extents(buffer)
+    title = outputs[0].name if name is None else str(name)
+    homes = placement.homes | {buffer: buffer for buffer in scratch}
+    return LoopNest(
+        title, arguments, requirements, constants, preparation, scratch, tuple(work), placement.stages, homes
+    )
+
+
+def _arguments(s: Schedule, args: Sequence[Any]) -> list[Buffer | Var]:
+    if not isinstance(s, Schedule):
+        raise TypeError(f"expected a schedule from create_schedule or auto_schedule, got {s!r}")
+    if not isinstance(args, list | tuple):
+        raise TypeError(f"the arguments must be a list of tensors, got {args!r}")
+    found: list[Buffer | Var] = []
+    for arg in args:
+        if isinstance(arg, Variable) and not isinstance(arg.node, Axis):
+            found.append(arg.node)
+        elif not isinstance(arg, Tensor) or isinstance(arg.op, ConstantOp):
+            raise TypeError(f"an argument must be a placeholder, a computed tensor or a te.var, got {arg!r}")
+        elif isinstance(arg.op, PlaceholderOp):
+            found.append(arg.buffer)
+        elif arg in s:
+            found.append(s.buffer_of(arg))
+        else:
+            raise ScheduleError(f"the output {arg.name} is not part of this schedule. Pass it to create_schedule too.")
+        if found[-1] in found[:-1]:
+            raise ValueError(f"{arg.name} is among the arguments twice")
+    if not any(isinstance(arg, Buffer) and is_output(arg) for arg in found):
+        raise ValueError("the arguments include no computed tensor, so the kernel would have no output")
+    return found
+
+
+def _is_known_at_build(body: Body, results: list[Buffer], known: set[Buffer]) -> bool:
+    if not all(isinstance(extent, Const) for extent in results[0].shape):
+        return False
+    used = frozenset().union(*[node.free for node in all_expressions(body)]) - written(body)
+    return all(isinstance(item, Axis) or item in known for item in used)
+
+
+def _nonnegative_extents(buffer: Buffer) -> list[Requirement]:
+    conditions: list[tuple[Node, Node]] = [(arith.compare("le", ZERO, extent), extent) for extent in buffer.shape]
+    return [
+        Requirement(c, f"the size {extent} of {buffer.name} is negative") for c, extent in conditions if c is not TRUE
+    ]

@@ -1,0 +1,212 @@
+"""The statements that compute one region of one stage.
+
+Unrolled and vectorized loops inside the innermost reduction loops make a register tile: its elements accumulate
+in registers, and reach memory once those loops are over.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from schedule.lowering.domain import Domain, Level, Span
+from schedule.lowering.expand_reductions import expand_reductions
+from schedule.lowering.regions import Window
+from schedule.lowering.widths import accumulator_lanes, is_tile_sized, native_lanes, power_of_two_above
+from schedule.steps.loops import UNBOUNDED
+from schedule.steps.stage import Stage
+from schedule.target import Target
+from te.ir import arith
+from te.ir import index as ix
+from te.ir.nodes import TRUE, ZERO, Axis, Buffer, Const, Load, Node, Reduce
+from te.ir.stmt import Allocate, Body, For, Kind, Store, guarded, map_expressions
+from te.ir.walk import Substitution, combined
+from te.ops import shared_reduction
+
+
+@dataclass(eq=False)
+class Site:
+    """The body of a loop while the nest is under construction: other stages are still to be placed in it."""
+
+    levels: tuple[Level, ...]  # all the loops around it, other stages' too
+    body: Body = ()
+    storage: dict[Buffer, tuple[Buffer, list[Window]]] = field(default_factory=dict)
+
+
+class Nest:
+    """`body` computes `region` of `stage` inside the loops `outer`. `sites` has the body of each of its loops."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        region: Sequence[Span],
+        outer: tuple[Level, ...],
+        inline: Callable[[Node], Node],
+        target: Target,
+    ) -> None:
+        self.stage, self.outer, self.target = stage, outer, target
+        self.spare_buffers: list[Buffer] = []  # shaped like the stage, for totals that its results cannot hold
+        self.values = tuple(map(inline, stage.values))
+        reduction = shared_reduction(self.values) if stage.op.reduce_axes else None
+        self.domain = Domain(stage, region, reduction)
+        self.finals: dict[Node, Node] = {}
+        self.levels = self.domain.nest(stage.loops, self.finals)
+        _settle_kinds(stage, self.levels, outer)
+        self.sites = {level.loop: Site((*outer, *self.levels[: n + 1])) for n, level in enumerate(self.levels)}
+        self.at = self._point(self.finals)
+        if reduction:
+            self.body = self._reduce(reduction)
+        elif stage.is_compute:
+            self.body = self._wrap(self.levels, _store(self._elements(self.at), map(self.at, self.values)))
+        else:
+            work = map_expressions(map_expressions(stage.statements, inline), self.at)
+            self.body = self._wrap(self.levels, expand_reductions(work))
+
+    def is_inside(self, site: Site) -> bool:
+        return any(level is site.levels[-1] for level in self.outer)
+
+    def _point(self, finals: dict[Node, Node], facts: Sequence[Node] = ()) -> Substitution:
+        """Puts an expression of the stage's axes in terms of final loops."""
+        final = Substitution(finals)
+        return Substitution(
+            {axis: final(value) for axis, value in self.domain.values.items()} | dict.fromkeys(facts, TRUE)
+        )
+
+    def _elements(self, at: Substitution) -> list[Load]:
+        return [Load(buffer, tuple(map(at, self.stage.op.axes))) for buffer in self.stage.buffers]
+
+    def _wrap(self, levels: Sequence[Level], body: Body, has_sites: bool = True) -> Body:
+        for level in levels[::-1]:
+            if has_sites:
+                self.sites[level.loop].body = body
+                body = (self.sites[level.loop],)  # type: ignore[assignment]
+            body = expand_reductions(guarded(arith.all_of(level.conditions), body), only_outermost=True)
+            body = expand_reductions((For(level.axis, body, level.kind),), only_outermost=True)
+        return body
+
+    def _over_elements(self, start: int, work: Callable[[Substitution, list[Level]], Body]) -> Body:
+        """New copies of the spatial loops from position `start` on, around `work(point, levels)`."""
+        inner = {self.domain.drafts[level.loop] for level in self.levels[start:]}
+        finals = {draft: axis for draft, axis in self.finals.items() if draft not in inner}
+        originals = [level for level in self.levels[start:] if not level.loop.is_reduction]
+        copies = self.domain.nest([level.loop for level in originals], finals, spatial_only=True)
+        for copy, original in zip(copies, originals):
+            copy.kind = original.kind
+        return self._wrap(copies, work(self._point(finals), copies), has_sites=False)
+
+    def _is_in_tile(self, level: Level) -> bool:
+        return level.kind is Kind.UNROLLED or (level.kind is Kind.VECTORIZED and is_tile_sized(level.capacity))
+
+    def _reduce(self, reduction: Reduce) -> Body:
+        levels = self.levels
+        first = next(n for n, level in enumerate(levels) if level.loop.is_reduction)
+        walks = [n for n, level in enumerate(levels) if not level.loop.is_reduction and not self._is_in_tile(level)]
+        after_walks = max([first - 1, *walks]) + 1
+        inner = next((n for n in range(after_walks, len(levels)) if levels[n].loop.is_reduction), len(levels))
+        for level in levels[first:inner]:
+            if level.loop.is_reduction and level.kind is Kind.VECTORIZED:
+                level.kind = Kind.SERIAL  # its lanes would share elements in memory
+        results = [value for value in self.values if isinstance(value, Reduce)]
+
+        def finish(at: Substitution, totals: Sequence[Node]) -> Body:
+            return _store(self._elements(at), [arith.cast(totals[each.position], each.dtype) for each in results])
+
+        if inner == first:
+
+            def write(at: Substitution, _: list[Level], totals: Sequence[Node]) -> Body:
+                is_plain = reduction.init == reduction.combiner.identity
+                return finish(
+                    at, totals if is_plain else combined(reduction.combiner, [*map(at, reduction.init)], totals)
+                )
+
+            return self._wrap(levels[:first], self._in_registers(reduction, first, write))
+        return self._wrap(levels[:first], self._in_memory(reduction, first, inner, finish))
+
+    def _update(self, reduction: Reduce, totals: Sequence[Load]) -> Body:
+        at = self._point(self.finals, self.domain.enforced)
+        update = _store(totals, combined(reduction.combiner, totals, [*map(at, reduction.sources)]))
+        return expand_reductions(guarded(at(reduction.where), update), only_outermost=True)
+
+    def _in_registers(self, reduction: Reduce, start: int, write: Callable[..., Body]) -> Body:
+        """Reduce over the loops from `start` on, then `write(point, levels, totals)` for each element of the tile."""
+        levels, combiner = self.levels[start:], reduction.combiner
+        tile = [level for level in levels if not level.loop.is_reduction]
+        across = [level for level in levels if level.loop.is_reduction and level.kind is Kind.VECTORIZED]
+        order = sorted(range(len(tile)), key=lambda n: tile[n].kind is Kind.VECTORIZED)
+        native = native_lanes([*reduction.sources, *combiner.left], self.target)
+        lanes = [accumulator_lanes(level.capacity, native, len(tile)) for level in across]
+        extents = [
+            power_of_two_above(tile[n].capacity) if tile[n].kind is Kind.VECTORIZED else tile[n].capacity for n in order
+        ]
+        shape = tuple(map(Const, extents + lanes))
+        buffers = [Buffer(f"{self.stage.name}.acc", shape, variable.dtype) for variable in combiner.left]
+
+        def cells(where: Sequence[Level], *lane: Node) -> list[Load]:
+            return [Load(buffer, (*[where[n].axis for n in order], *lane)) for buffer in buffers]
+
+        def over_lanes(count: int, work: Callable[[Axis], Body]) -> Body:
+            lane = Axis("lane", ZERO, Const(count))
+            return (For(lane, work(lane), Kind.VECTORIZED),)
+
+        def clear(_: Substitution, where: list[Level]) -> Body:
+            if not lanes:
+                return _store(cells(where), combiner.identity)
+            return over_lanes(lanes[0], lambda lane: _store(cells(where, lane), combiner.identity))
+
+        def collect(at: Substitution, where: list[Level]) -> Body:
+            body: Body = ()
+            for half in (lanes[0] >> n for n in range(1, lanes[0].bit_length())) if lanes else ():
+
+                def fold(lane: Axis) -> Body:
+                    low = cells(where, lane)
+                    return _store(low, combined(combiner, low, cells(where, ix.add(lane, half))))
+
+                body += over_lanes(half, fold)
+            return body + write(at, where, cells(where, *[ZERO] * len(lanes)))
+
+        totals = cells(tile, *[ix.floormod(level.axis, count) for level, count in zip(across, lanes)])
+        work = self._wrap(levels, self._update(reduction, totals))
+        body = self._over_elements(start, clear) + work + self._over_elements(start, collect)
+        for buffer in buffers:
+            body = (Allocate(buffer, body, in_registers=True),)
+        return body
+
+    def _in_memory(self, reduction: Reduce, first: int, inner: int, finish: Callable[..., Body]) -> Body:
+        """Some loop inside a reduction loop walks over elements, so their totals wait in memory between visits."""
+        combiner, stage = reduction.combiner, self.stage
+        holds_totals = [(value.position, value.dtype) for value in self.values] == [  # type: ignore[attr-defined]
+            (position, variable.dtype) for position, variable in enumerate(combiner.left)
+        ]
+        shape = stage.buffers[0].shape
+        spare = [] if holds_totals else [Buffer(f"{stage.name}.acc", shape, each.dtype) for each in combiner.left]
+        self.spare_buffers = spare
+
+        def totals(at: Substitution) -> list[Load]:
+            return [Load(buffer, tuple(map(at, stage.op.axes))) for buffer in spare or stage.buffers]
+
+        def add(at: Substitution, _: list[Level], parts: Sequence[Node]) -> Body:
+            return _store(totals(at), combined(combiner, totals(at), parts))
+
+        if inner < len(self.levels):
+            work = self._in_registers(reduction, inner, add)
+        else:
+            work = self._update(reduction, totals(self.at))
+        body = self._over_elements(first, lambda at, _: _store(totals(at), map(at, reduction.init)))
+        body += self._wrap(self.levels[first:inner], work)
+        return body + self._over_elements(first, lambda at, _: finish(at, totals(at))) if spare else body
+
+
+def _store(targets: Sequence[Load], values: Any) -> Body:
+    return expand_reductions((Store(tuple(targets), tuple(values)),))
+
+
+def _settle_kinds(stage: Stage, levels: list[Level], outer: tuple[Level, ...]) -> None:
+    """Threads and lanes are spent once: the outermost loop that asks for them gets them."""
+    spent = {level.kind for level in outer}
+    for level in levels:
+        if level.kind is Kind.UNROLLED and level.capacity >= UNBOUNDED:
+            stage.refuse("unroll", f"{level.loop.name} has no constant extent. Split it, and unroll the inner loop.")
+        if level.kind is Kind.VECTORIZED and Kind.VECTORIZED in spent:
+            level.kind = Kind.SERIAL
+        if level.kind is Kind.PARALLEL and (level.capacity <= 1 or spent & {Kind.PARALLEL, Kind.VECTORIZED}):
+            level.kind = Kind.SERIAL
+        spent.add(level.kind)

@@ -1,0 +1,97 @@
+"""The passes between the loop nest that users read and the one that the code generator takes, in order."""
+
+from collections.abc import Callable
+
+from schedule import mathlib
+from schedule.lowering.pieces import cut_loops
+from schedule.lowering.specialize import specialize
+from schedule.lowering.unroll import check_unrolled_size, unroll
+from schedule.lowering.vectorize import Vectorizer
+from schedule.target import Target
+from te.ir import arith
+from te.ir import index as ix
+from te.ir.nodes import DATA, Binary, Buffer, Load, Node
+from te.ir.stmt import Allocate, Body, Let, Stmt, Store, map_expressions, statements, with_bodies
+from te.ir.walk import Rewriter, Substitution
+
+
+class Passes:
+    """Call it on each part of one kernel. `flat` maps the kernel's buffers to their one-dimensional twins."""
+
+    def __init__(self, target: Target) -> None:
+        self.flats: dict[Buffer, Buffer] = {}
+        self.vectorize = Vectorizer(target)
+        self.expand_math = Rewriter(lambda node: mathlib.expand(node, target), _holds_data)
+
+    def __call__(self, body: Body) -> Body:
+        check_unrolled_size(body)
+        steps: list[Callable[[Body], Body]] = [
+            _lets_as_registers,
+            self._flatten,
+            specialize,
+            unroll,
+            cut_loops,
+            self.vectorize,
+            unroll,
+            lambda body: map_expressions(body, self.expand_math),
+        ]
+        for step in steps:
+            body = step(body)
+        return body
+
+    def flat(self, buffer: Buffer) -> Buffer:
+        if buffer not in self.flats:
+            self.flats[buffer] = Buffer(buffer.name, (ix.product(buffer.shape),), buffer.dtype, buffer.op)
+        return self.flats[buffer]
+
+    def _flatten(self, body: Body) -> Body:
+        def flatten(node: Node) -> Node:
+            if type(node) is Load:
+                return Load(self.flat(node.buffer), (ix.flat_offset(node.indices, node.buffer.shape),), node.guard)
+            return _fuse_multiply_add(node)
+
+        def reallocate(inner: Body) -> Body:
+            return tuple(
+                Allocate(self.flat(stmt.buffer), reallocate(stmt.body), stmt.in_registers)
+                if isinstance(stmt, Allocate)
+                else with_bodies(stmt, reallocate)
+                for stmt in inner
+            )
+
+        return reallocate(map_expressions(body, Rewriter(flatten, _holds_data)))
+
+
+def _holds_data(node: Node) -> int:
+    return node.flags & DATA or node.depth > 2
+
+
+def _fuse_multiply_add(node: Node) -> Node:
+    """Done here and not by LLVM, which would also fuse the math library's carefully rounded steps."""
+    if type(node) is not Binary or node.op not in ("add", "sub") or node.dtype not in ("float32", "float64"):
+        return node
+    a, b = node.args
+    if type(b) is Binary and b.op == "mul":
+        x, y = b.args
+        return arith.call("muladd", x if node.op == "add" else arith.call("neg", x), y, a)
+    if type(a) is Binary and a.op == "mul":
+        return arith.call("muladd", *a.args, b if node.op == "add" else arith.call("neg", b))
+    return node
+
+
+def _lets_as_registers(body: Body) -> Body:
+    """A named value becomes a register of its own, so later passes know only one kind of variable."""
+    cells = {s.var: Load(Buffer(s.var.name, (), s.var.dtype), ()) for s in statements(body) if isinstance(s, Let)}
+    if not cells:
+        return body
+
+    def convert(block: Body) -> Body:
+        result: list[Stmt] = [
+            Store((cells[stmt.var],), (stmt.value,)) if isinstance(stmt, Let) else with_bodies(stmt, convert)
+            for stmt in block
+        ]
+        for stmt in block:
+            if isinstance(stmt, Let):
+                result = [Allocate(cells[stmt.var].buffer, tuple(result), in_registers=True)]
+        return tuple(result)
+
+    return map_expressions(convert(body), Substitution(dict(cells.items())))

@@ -1,0 +1,141 @@
+"""Which part of a tensor a loop's body reads, and the scratch that holds that part."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from schedule.lowering.domain import Level, Span
+from schedule.lowering.widths import power_of_two_above
+from schedule.steps.loops import UNBOUNDED, capacity
+from te.hoisting import may_leave_bounds
+from te.ir import arith, bounds
+from te.ir import index as ix
+from te.ir.nodes import CHECK, DATA, LOOP, REDUCE, ZERO, Axis, Buffer, Const, Load, Node
+from te.ir.stmt import Body, For, Kind, Let, Prefetch, expressions, statements
+from te.ir.walk import postorder, substitute
+from te.ops import ConstantOp, PlaceholderOp
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The lowest and highest index that is read along one axis. Guarded reads may take it outside the tensor."""
+
+    low: Node
+    high: Node
+
+
+def reads_of(buffers: Sequence[Buffer], body: Body) -> list[Load]:
+    roots = [node for stmt in statements(body) if not isinstance(stmt, Prefetch) for node in expressions(stmt)]
+    found = postorder(roots, lambda node: not node.free.isdisjoint(buffers))
+    return [node for node in found if isinstance(node, Load) and node.buffer in buffers]
+
+
+def footprint(buffers: Sequence[Buffer], body: Body) -> list[Interval] | None:
+    """A box around all that `body` reads of `buffers`, in terms of what is known before it. None if it reads nothing."""
+    reads = reads_of(buffers, body)
+    if not reads:
+        return None
+    changing: set = {stmt.axis for stmt in statements(body) if isinstance(stmt, For)}
+    changing |= {stmt.var for stmt in statements(body) if isinstance(stmt, Let)}
+    for item in frozenset().union(*[read.free for read in reads]):
+        if isinstance(item, Buffer) and not isinstance(item.op, PlaceholderOp | ConstantOp):
+            changing.add(item)
+    box = []
+    for axis, extent in enumerate(buffers[0].shape):
+        indices = list(dict.fromkeys(read.indices[axis] for read in reads))
+        low = functools.reduce(ix.minimum, [bounds.relax(index, changing, upward=False) for index in indices])
+        high = functools.reduce(ix.maximum, [bounds.relax(index, changing, upward=True) for index in indices])
+        box.append(_usable(low, high, extent))
+    return box
+
+
+def _usable(low: Node, high: Node, size: Node) -> Interval:
+    return Interval(low if _is_usable(low) else ZERO, high if _is_usable(high) else ix.add(size, -1))
+
+
+def _is_usable(bound: Node) -> bool:
+    """A bound is computed before the body, where the conditions that protect the body's own loads may not hold."""
+    if max(-bound.lo, bound.hi) > 1 << 61 or bound.flags & (CHECK | REDUCE):
+        return False
+    return not bound.flags & DATA or not (may_leave_bounds([bound]) or _reads_scratch(bound))
+
+
+def _reads_scratch(node: Node) -> bool:
+    return any(isinstance(item, Buffer) and not isinstance(item.op, PlaceholderOp | ConstantOp) for item in node.free)
+
+
+def clip(interval: Interval, size: Node) -> Span:
+    """The part of `interval` that lies inside an axis."""
+    start = interval.low if bounds.proves_nonnegative(interval.low) else ix.maximum(interval.low, ZERO)
+    extent = ix.combine(((interval.high, 1), (start, -1)), 1)
+    if not bounds.proves_less(interval.high, size):
+        extent = ix.minimum(extent, ix.sub(size, start))
+    most = capacity(extent)
+    return Span(start, ix.minimum(extent, Const(most)) if most < UNBOUNDED else extent)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where one axis of a tensor lives in scratch: from `origin` on, and around again after `period` if given."""
+
+    origin: Node
+    size: Node
+    period: int | None = None
+
+    def position(self, index: Node) -> Node:
+        offset = ix.sub(index, self.origin)
+        return ix.floormod(offset, self.period) if self.period else offset
+
+
+def window(interval: Interval, size: Node) -> Window:
+    """Room for `interval` wherever it lies. The size uses no loop, so scratch can be planned before the kernel runs."""
+    extent = ix.combine(((interval.high, 1), (interval.low, -1)), 1)
+    most = capacity(extent)
+    if most < min(size.hi, UNBOUNDED):
+        return Window(interval.low, Const(most))
+    if not isinstance(size, Const) and not extent.flags & (LOOP | DATA):
+        return Window(interval.low, ix.maximum(extent, ZERO)) if interval.low is ZERO else Window(ZERO, size)
+    return Window(ZERO, size)
+
+
+def ring(rows: int) -> Window:
+    return Window(ZERO, Const(rows), rows)
+
+
+def widen(box: list[Interval], loops: Sequence[Axis], shape: Sequence[Node]) -> list[Interval]:
+    """A box around every place that `box` takes as `loops` run."""
+    ends = [(bounds.relax(each.low, loops, False), bounds.relax(each.high, loops, True)) for each in box]
+    return [_usable(low, high, size) for (low, high), size in zip(ends, shape)]
+
+
+def slide(box: list[Interval], level: Level) -> tuple[int, Interval, int | None] | None:
+    """If `box` moves forward along one axis as a loop runs: that axis, its new part, and the rows to keep."""
+    loop = level.axis
+    moving = [n for n, interval in enumerate(box) if loop in interval.low.free | interval.high.free]
+    if len(moving) != 1 or level.conditions:
+        return None
+    now = box[moving[0]]
+    before = Interval(*[substitute(bound, {loop: ix.add(loop, -1)}) for bound in (now.low, now.high)])
+    if (now.low.flags | now.high.flags) & DATA or not all(_never_falls(bound, loop) for bound in (now.low, now.high)):
+        return None
+    fresh = arith.select(arith.compare("le", loop, loop.start), now.low, ix.maximum(now.low, ix.add(before.high, 1)))
+    rows = capacity(ix.combine(((now.high, 1), (now.low, -1)), 1))
+    return moving[0], Interval(fresh, now.high), power_of_two_above(rows) if rows < UNBOUNDED else None
+
+
+def _never_falls(bound: Node, loop: Node) -> bool:
+    return bounds.proves_nonnegative(ix.sub(bound, substitute(bound, {loop: ix.add(loop, -1)})))
+
+
+def prefetches(buffer: Buffer, box: list[Interval], later: dict[Node, Node], line: int) -> Body:
+    """Touch each cache line of `box` as it lies `later`. `line` is the number of elements in one."""
+    if any((interval.low.flags | interval.high.flags) & DATA for interval in box):
+        return ()  # a later index may not exist
+    box = [Interval(substitute(each.low, later), substitute(each.high, later)) for each in box]
+    spans = [clip(interval, size) for interval, size in zip(box, buffer.shape)]
+    steps = [1] * (len(spans) - 1) + [line]
+    axes = [Axis(f"line{n}", ZERO, ix.ceildiv(span.extent, step)) for n, (span, step) in enumerate(zip(spans, steps))]
+    body: Body = (Prefetch(Load(buffer, tuple(ix.add(s.start, ix.mul(a, n)) for s, a, n in zip(spans, axes, steps)))),)
+    for axis in axes[::-1]:
+        body = (For(axis, body, Kind.UNROLLED if axis.hi < 4 else Kind.SERIAL),)
+    return body

@@ -1,0 +1,121 @@
+"""cache_read, cache_write and rfactor: three uses of one idea, storing an expression over a list of loops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from schedule.analysis.safety import only_where
+from schedule.steps.loops import derive_extents, derive_offsets, derive_positions
+from schedule.steps.stage import Stage
+from te.hoisting import is_rectangular
+from te.ir import arith
+from te.ir import index as ix
+from te.ir.nodes import DATA, LOOP, TRUE, ZERO, Axis, Buffer, Const, Load, Node, Reduce
+from te.ir.stmt import map_expressions
+from te.ir.walk import Rewriter, loads, substitute
+from te.ops import ComputeOp
+
+
+@dataclass
+class _Layout:
+    """New axes that stand for some of a stage's loops."""
+
+    axes: dict[Axis, Axis]  # for each loop
+    values: dict[Node, Node]  # the stage's own axes in terms of the new ones, as far as those determine them
+    is_valid: Node  # false at the points that a split adds
+    positions: dict[Axis, Node]  # each loop in terms of the stage's own axes
+
+
+def _lay_out(step: str, stage: Stage, loops: Sequence[Axis], still_reduced: Sequence[Axis] = ()) -> _Layout:
+    # Checks in their bounds make the axes of the values differ from those of the operation.
+    reduced = stage.reduction.axes if stage.reduction else ()
+    roots = dict(zip(stage.op.axes + stage.op.reduce_axes, stage.op.axes + reduced))
+    extents = derive_extents(stage.relations, {root: ix.sub(axis.stop, axis.start) for root, axis in roots.items()})
+    axes: dict[Axis, Axis] = {}
+    for loop in loops:
+        if extents[loop].flags & (LOOP | DATA):
+            stage.refuse(step, f"the extent of {loop.name} varies. Split it by a factor and use the inner loop.")
+        axes[loop] = Axis(loop.name, ZERO, ix.maximum(extents[loop], ZERO))
+    axes |= {loop: Axis(loop.name, ZERO, extents[loop], is_reduction=True) for loop in still_reduced}
+    offsets, slacks = derive_offsets(stage.relations, extents, axes)
+    values: dict[Node, Node] = {
+        axis: ix.add(axis.start, offsets[root]) for root, axis in roots.items() if root in offsets
+    }
+    positions = derive_positions(stage.relations, extents, {r: ix.sub(axis, axis.start) for r, axis in roots.items()})
+    return _Layout(axes, values, arith.all_of(map(ix.nonnegative, slacks)), positions)
+
+
+def _redirect(reader: Stage, replace: Rewriter) -> None:
+    reader.values = tuple(map(replace, reader.values))
+    reader.statements = map_expressions(reader.statements, replace)
+
+
+def copy_for(source: Buffer, name: str, readers: Sequence[Stage]) -> ComputeOp:
+    """A copy of `source`, which `readers` now read in its place."""
+    axes = tuple(Axis(f"ax{n}", ZERO, extent) for n, extent in enumerate(source.shape))
+    op = ComputeOp(name, axes, (Load(source, axes),))
+
+    def from_copy(node: Node) -> Node:
+        is_read = isinstance(node, Load) and node.buffer is source
+        return Load(op.buffers[0], node.args[:-1], node.args[-1]) if is_read else node
+
+    for reader in readers:
+        _redirect(reader, Rewriter(from_copy, lambda node: source in node.free))
+    return op
+
+
+def pack_for(source: Buffer, name: str, reader: Stage, loops: Sequence[Axis]) -> ComputeOp:
+    """What `reader` reads of `source`, laid out along its `loops`, and zero where a split overshoots."""
+    step = f"cache_read({source.name}, layout=...)"
+    reads = [load for load in loads(reader.values) if load.buffer is source]
+    if len(reads) != 1 or len(set(loops)) < len(loops):
+        reader.refuse(step, f"a layout needs distinct loops, and a compute that reads {source.name} at just one index.")
+    (read,) = reads
+    layout = _lay_out(step, reader, loops)
+    used = [item for item in read.free if isinstance(item, Axis)]
+    if missing := sorted(axis.name for axis in used if axis not in layout.values):
+        reader.refuse(step, f"{read} depends on {', '.join(missing)}, so the layout must list all loops made from it.")
+    if not all(map(is_rectangular, (axis for axis in layout.values if isinstance(axis, Axis)))):
+        reader.refuse(step, "it cannot follow a reduction loop whose bounds vary. Leave the layout out.")
+    is_read = arith.both(layout.is_valid, only_where(layout.is_valid, read.guard, layout.values))
+    value = arith.select(is_read, only_where(layout.is_valid, read, layout.values), Const(0, source.dtype))
+    op = ComputeOp(name, tuple(layout.axes.values()), (value,))
+    packed = Load(op.buffers[0], tuple(layout.positions[loop] for loop in loops))
+    reader.values = tuple(substitute(node, {read: packed}) for node in reader.values)
+    return op
+
+
+def move_to_cache(stage: Stage, name: str) -> tuple[ComputeOp, tuple[Node, ...]]:
+    """An operation that does the work of `stage` in the order of its loops, and the values that copy it back."""
+    loops = [loop for loop in stage.loops if not loop.is_reduction]
+    if stage.schedule.scan_of(stage) and loops != list(stage.op.axes):
+        stage.refuse("cache_write", "inside a scan it must come before split, fuse and reorder.")
+    layout = _lay_out("cache_write", stage, loops)
+    for axis in layout.axes.values():
+        axis.name += ".c"
+    values = [only_where(layout.is_valid, value, layout.values) for value in stage.values]
+    op = ComputeOp(name, tuple(layout.axes.values()), tuple(values))
+    return op, tuple(Load(buffer, tuple(layout.positions[loop] for loop in loops)) for buffer in op.buffers)
+
+
+def factor_out(stage: Stage, name: str, loop: Axis, position: int) -> tuple[ComputeOp, tuple[Node, ...]]:
+    """An operation with one partial result per iteration of `loop`, and the values that reduce those."""
+    whole = stage.reduction
+    assert whole is not None
+    if any(not (axis.start.free | axis.stop.free).isdisjoint(whole.axes) for axis in whole.axes):
+        stage.refuse("rfactor", "the bounds of one of its reduction axes use another. Reduce in two computes.")
+    others = [each for each in stage.loops if each.is_reduction and each is not loop]
+    layout = _lay_out("rfactor", stage, [loop], others)
+    reduced = {axis: layout.values[axis] for axis in whole.axes}
+    *sources, where = (only_where(layout.is_valid, node, reduced) for node in (*whole.sources, whole.where))
+    rest, where = tuple(layout.axes[each] for each in others), arith.both(layout.is_valid, where)
+    partial = Reduce(whole.combiner, rest, tuple(sources), where, whole.combiner.identity, 0, sources[0].dtype)
+    spatial = [Axis(axis.name, axis.start, axis.stop) for axis in stage.op.axes]
+    rename: dict[Node, Node] = dict(zip(stage.op.axes, spatial))
+    values = tuple(substitute(partial.result(n, source.dtype), rename) for n, source in enumerate(sources))
+    op = ComputeOp(name, (*spatial[:position], layout.axes[loop], *spatial[position:]), values)
+
+    part = Axis(f"{loop.name}.v", ZERO, layout.axes[loop].stop, is_reduction=True)
+    indices = (*stage.op.axes[:position], part, *stage.op.axes[position:])
+    parts = tuple(Load(buffer, indices) for buffer in op.buffers)
+    totals = [value for value in stage.values if isinstance(value, Reduce)]
+    return op, tuple(Reduce(whole.combiner, (part,), parts, TRUE, whole.init, t.position, t.dtype) for t in totals)

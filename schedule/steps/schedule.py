@@ -1,0 +1,176 @@
+"""`Schedule`: the stages of a declaration, and the steps that add stages."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from schedule.analysis.dependence import is_overwritten
+from schedule.analysis.safety import Context, secure, secure_statements
+from schedule.errors import ScheduleError
+from schedule.steps import materialize
+from schedule.steps.log import Step, as_list, logged
+from schedule.steps.script import script
+from schedule.steps.stage import Stage
+from te import IterVar, Tensor
+from te.ir import arith
+from te.ir.nodes import Buffer, Node, Reduce
+from te.ir.walk import loads
+from te.ops import ComputeOp, Operation, ProgramOp, ScanOp, op_of, topological
+
+
+def create_schedule(outputs: Any) -> Schedule:
+    """The plain loop nest of an operation, a tensor, or a list of them."""
+    given = as_list(outputs)
+    if not given or not all(isinstance(item, Tensor | Operation) for item in given):
+        raise TypeError(f"a schedule needs a tensor, an operation or a list of them, got {outputs!r}")
+    return Schedule([item.op if isinstance(item, Tensor) else item for item in given])
+
+
+class Schedule:
+    """How a declaration is computed. `s[T]` is the stage of tensor `T`, and `print(s)` is Python that rebuilds it."""
+
+    def __init__(self, outputs: Sequence[Operation]) -> None:
+        self.outputs = list(dict.fromkeys(outputs))
+        self.stages: list[Stage] = []  # in order of creation
+        self.steps: list[Step] = []
+        self.made_loops: dict[Node, list[int]] = {}  # the step that returned each loop, and where in its result
+        self.notes: dict[str, Any] = {}  # JSON data on where the steps came from, for `explain`
+        self._stage_of: dict[Operation, Stage] = {}
+        ops = topological(self.outputs)
+        self._scans = {member: op for op in ops if isinstance(op, ScanOp) for member in op.cell}
+        for op in ops:
+            self._declare(op)
+
+    def _add(self, op: Operation, values: tuple[Node, ...] = ()) -> Stage:
+        stage = self._stage_of[op] = Stage(self, op)
+        stage.values = values
+        self.stages.append(stage)
+        return stage
+
+    def _declare(self, op: Operation) -> None:
+        stage, context = self._add(op), Context(op.name, op.axes)
+        if isinstance(op, ComputeOp):
+            if scan := self._scans.get(op):
+                has_begun = arith.compare("le", scan.axes[0].start, op.axes[0])
+                context = Context(op.name, op.axes, (has_begun,), states=scan.states)
+            if op.reduction:  # secured once, so that the results still share their axes
+                first = secure(op.reduction, context)
+                assert isinstance(first, Reduce)
+                stage.values = tuple(first.result(value.position, value.dtype) for value in op.values)  # type: ignore[attr-defined]
+            else:
+                stage.values = tuple(secure(value, context) for value in op.values)
+        elif isinstance(op, ScanOp):
+            stage.inits = [self._initialize(stage, n, init) for n, init in enumerate(op.inits)]
+            for update in op.updates:
+                self[op_of(update)].owner = stage
+        elif isinstance(op, ProgramOp):
+            stage.statements = secure_statements(op.statements, context)
+            needed = [n for n, cell in enumerate(op.cells) if not is_overwritten(cell, op.axes, op.statements)]
+            stage.inits = [self._initialize(stage, n, op.bases[n]) for n in needed]
+
+    def _initialize(self, owner: Stage, result: int, source: Buffer) -> Stage:
+        op = materialize.copy_for(source, f"{owner.buffers[result].name}.init", [])
+        stage = self._add(op, op.values)
+        stage.owner, stage.fills = owner, owner.buffers[result]
+        return stage
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        op = key.op if isinstance(key, Tensor) else key
+        if not isinstance(op, Operation) or op not in self._stage_of:
+            raise ScheduleError(f"{key!r} is not part of this schedule. Pass it to create_schedule, or a reader of it.")
+        return self._stage_of[op]
+
+    def __contains__(self, key: Tensor | Operation) -> bool:
+        return (key.op if isinstance(key, Tensor) else key) in self._stage_of
+
+    def __str__(self) -> str:
+        return script(Schedule(self.outputs), self.steps)
+
+    __repr__ = __str__
+
+    def buffer_of(self, tensor: Tensor) -> Buffer:
+        if not isinstance(tensor, Tensor):
+            raise ScheduleError(f"expected a tensor, got {tensor!r}")
+        return self[tensor].buffers[tensor.value_index]
+
+    def producer(self, buffer: Buffer) -> Stage:
+        return self._stage_of[op_of(buffer)]
+
+    def scan_of(self, stage: Stage) -> Stage | None:
+        """The scan at each step of which `stage` runs."""
+        return self[self._scans[stage.origin_op]] if stage.origin_op in self._scans else None
+
+    def needed_for(self, roots: Sequence[Stage]) -> list[Stage]:
+        """`roots` and the stages that they read, producers first."""
+        return [self[op] for op in topological([root.origin_op for root in roots], lambda op: self[op].reads)]
+
+    def normalize(self) -> Schedule:
+        """Accepted for TVM's sake."""
+        return self
+
+    def _adopt(self, op: ComputeOp, scan: Stage | None) -> Stage:
+        if scan:
+            self._scans[op] = scan.op  # type: ignore[assignment]
+        return self._add(op, op.values)
+
+    def _hand_over(self, stage: Stage, op: ComputeOp, values: tuple[Node, ...]) -> Stage:
+        """`op` takes over the work of `stage`, which now computes `values` from it."""
+        stage.values = values
+        stage.reset(ComputeOp(stage.name, stage.op.axes, values))
+        self._stage_of[stage.op] = stage
+        return self._adopt(op, self.scan_of(stage))
+
+    @logged
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any, layout: Sequence[IterVar] | None = None) -> Tensor:
+        """A copy of `tensor` that `readers` use in its place.
+
+        With `layout`, a list of the one reader's loops, the copy has an axis for each and so is packed in their order.
+        """
+        source, stages = self.buffer_of(tensor), [self[reader] for reader in as_list(readers)]
+        for reader in stages:
+            if source not in reader.reads or isinstance(reader.op, ScanOp):
+                reader.refuse("cache_read", f"{reader.name} does not read {source.name} itself.")
+        if not stages or (layout is not None and len(stages) > 1):
+            raise ScheduleError(f"s.cache_read({source.name}) needs a reader, and with a layout just one.")
+        name, scan = f"{source.name}.{scope}", self.scan_of(stages[0])
+        is_stepwise = scan and (source in scan.op.states or self.scan_of(self[tensor]))  # type: ignore[attr-defined]
+        if layout is None:
+            op = materialize.copy_for(source, name, stages)
+        elif is_stepwise or (scan and stages[0].op.axes[0] in _axes_used(stages[0], source)):
+            stages[0].refuse("cache_read", f"{source.name} changes with the steps of a scan. Leave the layout out.")
+        else:
+            op = materialize.pack_for(source, name, stages[0], [stages[0].find("cache_read", loop) for loop in layout])
+        return self._adopt(op, scan if is_stepwise else None).tensor
+
+    @logged
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """Compute `tensor` in a new stage, which has an axis for each of its present loops, and copy it from there."""
+        stage = self[as_list(tensor)[0]]
+        if not stage.is_compute or any(self[other] is not stage for other in as_list(tensor)):
+            stage.refuse("cache_write", "it needs the results of one te.compute.")
+        reduced = stage.op.reduce_axes
+        cache = self._hand_over(stage, *materialize.move_to_cache(stage, f"{stage.name}.{scope}"))
+        cache.aliases = dict(zip(reduced, cache.op.reduce_axes))
+        return cache.op.output(tensor.value_index) if isinstance(tensor, Tensor) else list(cache.op.outputs)
+
+    @logged
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """Reduce in two stages. The new one keeps a partial result for each iteration of the reduction loop `axis`.
+
+        That loop becomes its axis number `factor_axis`, and can be parallel.
+        """
+        stage = self[tensor]
+        loop, rank = stage.find("rfactor", axis), len(stage.op.axes)
+        if not loop.is_reduction:
+            stage.refuse("rfactor", f"{loop.name} is not a reduction loop.")
+        if not -rank - 1 <= operator.index(factor_axis) <= rank:
+            stage.refuse("rfactor", f"factor_axis must be between {-rank - 1} and {rank}, got {factor_axis}.")
+        factored = materialize.factor_out(stage, f"{stage.name}.rf", loop, factor_axis % (rank + 1))
+        outputs = self._hand_over(stage, *factored).op.outputs
+        return outputs if len(outputs) > 1 else outputs[0]
+
+
+def _axes_used(reader: Stage, source: Buffer) -> set:
+    return {item for load in loads(reader.values) if load.buffer is source for item in load.free}
