@@ -99,12 +99,15 @@ class Checks:
         """Require equal sizes. `subject` names both, as in "the channels of data and weight"."""
         self.that(te.same_size(a, b) or a == b, f"{subject} must be equal, got {a} and {b}")
 
+    def same_shape(self, actual: Sequence[te.Size], wanted: Sequence[te.Size], subject: str) -> None:
+        problem = f"{subject} must be {tuple(wanted)}, got {tuple(actual)}"
+        self.that(len(actual) == len(wanted), problem)
+        for a, b in zip(actual, wanted):
+            self.that(te.same_size(a, b) or a == b, problem)
+
     def shape(self, argument: str, shape: Sequence[te.Size]) -> None:
         """Require a tensor argument to have `shape`."""
-        actual, problem = self._tensors[argument].shape, f"{argument} must have the shape {tuple(shape)}"
-        self.that(len(actual) == len(shape), problem)
-        for a, b in zip(actual, shape):
-            self.that(te.same_size(a, b) or a == b, problem)
+        self.same_shape(self._tensors[argument].shape, shape, f"the shape of {argument}")
 
     def broadcast(self, *shapes: Sequence[te.Size]) -> te.Shape:
         """The shape that `shapes` broadcast to."""

@@ -1,0 +1,118 @@
+"""Writes at indices that come from data. They happen in row-major order, so of two plain writes the last wins."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import te
+from topi._checks import Checks
+from topi._indexing import broadcast_read, from_end, replace
+from topi.creation import full
+from topi.gathers import along_axis, coordinate_count, indexed_element, indexed_shape
+
+_COMBINE = {"update": "set", "add": "add", "mul": "mul", "min": "min", "max": "max"}
+
+
+def _scatter(check: Checks, data: te.Tensor, domain: te.Shape, update: Callable[..., Any], mode: str) -> te.Tensor:
+    """The conditions on sizes go on the base, where they cost no further copy."""
+    base = check.done(data)
+    if mode != "mean":
+        return te.scatter(base, domain, update, _COMBINE[mode], name=check.name)
+
+    def average(_: te.Builder, out: te.Array, *i: te.Expr) -> None:
+        index, value = update(*i)
+        out[index] = te.div(out[index] + value.astype(data.dtype), 2)
+
+    return te.program(base, domain, average, name=check.name)
+
+
+def scatter_elements(
+    data: te.Tensor, indices: te.Tensor, updates: te.Tensor, axis: int = 0, reduction: str = "update"
+) -> te.Tensor:
+    """A copy of `data` after `out[indices[i, j], j] = updates[i, j]` for `axis=0`, and likewise for any axis and rank.
+
+    `reduction` is "update", "add", "mul", "min", "max" or "mean". As in TVM and unlike PyTorch, "mean" replaces the
+    element by the mean of itself and one update at a time, so later updates of one element weigh more.
+    """
+    check = Checks("scatter_elements", data=data, indices=indices, updates=updates)
+    check.choice("reduction", reduction, (*_COMBINE, "mean"))
+    axis = along_axis(check, data, indices, axis)
+    check.rank("updates", data.ndim)
+    for size, limit in zip(indices.shape, updates.shape):
+        check.that(size <= limit, "updates must be as large as indices")
+
+    def update(*i: te.Expr) -> tuple[Any, te.Expr]:
+        return replace(i, axis, from_end(indices[i], data.shape[axis])), updates[i]
+
+    return _scatter(check, data, indices.shape, update, reduction)
+
+
+def scatter_nd(data: te.Tensor, indices: te.Tensor, updates: te.Tensor, mode: str) -> te.Tensor:
+    """A copy of `data` after `out[indices[0], indices[1], ...] = updates`: the reverse of `gather_nd`.
+
+    `mode` is "update", "add", "mul", "min" or "max".
+    """
+    check = Checks("scatter_nd", data=data, indices=indices, updates=updates)
+    check.choice("mode", mode, _COMBINE)
+    depth, points = coordinate_count(check, indices, data.ndim), indices.shape[1:]
+    domain = (*points, *data.shape[depth:])
+    check.shape("updates", domain)
+
+    def update(*i: te.Expr) -> tuple[Any, te.Expr]:
+        at = [from_end(indices[(n, *i[: len(points)])], data.shape[n]) for n in range(depth)]
+        return (*at, *i[len(points) :]), updates[i]
+
+    return _scatter(check, data, domain, update, mode)
+
+
+def index_put(data: te.Tensor, indices: Sequence[te.Tensor], values: te.Tensor, accumulate: bool = False) -> te.Tensor:
+    """A copy of `data` after `out[indices] = values`, or `+=` with `accumulate`: the reverse of `adv_index`."""
+    check = Checks("index_put", data=data, values=values)
+    indices = [indices] if isinstance(indices, te.Tensor) else indices
+    domain = indexed_shape(check, data, indices)
+    check.broadcasts_to("values", domain)
+
+    def update(*i: te.Expr) -> tuple[Any, te.Expr]:
+        return indexed_element(data, indices, i), broadcast_read(values, i)
+
+    return _scatter(check, data, domain, update, "add" if accumulate else "update")
+
+
+def sparse_to_dense(
+    sparse_indices: te.Tensor, output_shape: Sequence[te.Size], sparse_values: te.Tensor, default_value: Any = 0
+) -> te.Tensor:
+    """A tensor of `default_value`, with `sparse_values[n]` at the coordinates `sparse_indices[n]`.
+
+    For a vector result, `sparse_indices` may also be a vector or 0-d. A 0-d `sparse_values` serves every point.
+    """
+    check = Checks("sparse_to_dense", sparse_indices=sparse_indices, sparse_values=sparse_values)
+    check.integer("sparse_indices")
+    check.rank("sparse_indices", 0, 1, 2)
+    shape, points = check.sizes("output_shape", output_shape), sparse_indices.shape[:1]
+    depth = sparse_indices.shape[1] if sparse_indices.ndim == 2 else 1
+    check.same_size(depth, len(shape), "the number of coordinates and the rank of output_shape")
+    check.broadcasts_to("sparse_values", points)
+
+    def update(*i: te.Expr) -> tuple[Any, te.Expr]:
+        at = [from_end(sparse_indices[(*i, n)[: sparse_indices.ndim]], size) for n, size in enumerate(shape)]
+        return at, broadcast_read(sparse_values, i)
+
+    return _scatter(check, full(shape, sparse_values.dtype, default_value), points, update, "update")
+
+
+def bincount(x: te.Tensor, weights: te.Tensor | None = None, minlength: te.Size = 0) -> te.Tensor:
+    """How often each integer occurs in the vector `x`, as int64, or the sum of its `weights`.
+
+    A shape cannot depend on data, so there are exactly `minlength` bins, and a value outside them raises IndexError.
+    As in PyTorch, float32 weights give float32 and all others float64.
+    """
+    check = Checks("bincount", x=x)
+    check.optional(weights=weights)
+    check.integer("x")
+    check.rank("x", 1)
+    bins = check.size("minlength", minlength)
+    check.that((bins > 0) | (x.shape[0] == 0), "minlength must give the number of bins, which cannot depend on data")
+    if weights is None:
+        return _scatter(check, full((bins,), "int64", 0), x.shape, lambda i: (x[i], 1), "add")
+    check.shape("weights", x.shape)
+    empty = full((bins,), "float32" if weights.dtype == "float32" else "float64", 0)
+    return _scatter(check, empty, x.shape, lambda i: (x[i], weights[i]), "add")
