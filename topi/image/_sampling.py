@@ -1,0 +1,128 @@
+"""Reading an image between its pixels: the interpolation filters, and the sampler for positions that come from data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import te
+from topi._checks import Checks
+from topi._indexing import position_dtype
+from topi._layout import Layout, Part, View
+from topi.nn._window import require_unblocked, view_of
+
+RADIUS = {"linear": 1, "cubic": 2}
+CUBIC_ALPHA = -0.75
+
+
+def clamp(position: Any, size: te.Size) -> Any:
+    """The nearest position on an axis of `size` pixels."""
+    last = te.const(size - 1).astype(position.dtype) if te.is_float(position.dtype) else size - 1
+    return te.maximum(te.minimum(position, last), 0)
+
+
+def blend_dtype(dtype: str) -> str:
+    """The float dtype in which pixels of `dtype` are blended."""
+    if te.is_float(dtype):
+        return te.accumulator_dtype(dtype)
+    return "float32" if dtype in ("bool", "int8", "uint8") else "float64"
+
+
+def from_blend(value: te.Expr, pixel_dtype: str, dtype: str) -> te.Expr:
+    """A blend of pixels as `dtype`. An integer result truncates, but a rounding error does not make 255 into 254."""
+    if te.is_integer(dtype) and not te.is_float(pixel_dtype) and te.is_float(value.dtype):
+        value += te.copysign(2.0**-12 if value.dtype == "float32" else 2.0**-16, value)
+    return value.astype(dtype)
+
+
+def filter_weight(method: str, distance: te.Expr, alpha: float = CUBIC_ALPHA) -> te.Expr:
+    """The share of a pixel at `distance` from the sample: a triangle, or Keys's cubic."""
+    d = te.minimum(te.abs(distance), RADIUS[method])
+    if method == "linear":
+        return 1 - d
+    return te.if_then_else(d <= 1, ((alpha + 2) * d - (alpha + 3)) * d * d + 1, alpha * (d - 1) * (d - 2) * (d - 2))
+
+
+def crop_position(start: te.Expr, end: te.Expr, i: te.Expr, count: te.Size, size: te.Size) -> te.Expr:
+    """Sample `i` of `count`, spread from `start` to `end`, where 0 is the first pixel and 1 the last."""
+    steps = te.const(count - 1).astype(start.dtype)
+    along = te.if_then_else(steps > 0, i / steps, 0.5)
+    # Measuring from the nearer end keeps both ends exact, so a box that touches the border stays inside.
+    fraction = te.if_then_else(along <= 0.5, start + (end - start) * along, end - (end - start) * (1 - along))
+    return fraction * te.const(size - 1)
+
+
+def is_within(position: te.Expr, low: te.Size, high: te.Size) -> te.Expr:
+    """Whether `low <= position <= high`, which NaN is not."""
+    return (position >= te.const(low)) & (position <= te.const(high))
+
+
+def images_of(checks: Checks, data: te.Tensor, layout: str, spatial: str) -> View:
+    """A batch of images with the axes `spatial`, and with pixels to sample."""
+    images = view_of(checks, data, layout, "NC" + spatial)
+    checks.that(len(images.sizes) == 2 + len(spatial), f"the layout {layout!r} must have only the axes NC{spatial}")
+    require_unblocked(checks, images.layout, spatial)
+    require_pixels(checks, images, spatial)
+    return images
+
+
+def require_pixels(checks: Checks, images: View, spatial: str) -> None:
+    for name in spatial:
+        checks.that(images.sizes[name] > 0, f"data has no pixels to sample, since its axis {name} is empty")
+
+
+def channels_last(images: View, dtype: str) -> te.Tensor:
+    """Images as NHWC, where one sample position serves a contiguous run of channels."""
+    return Layout(map(Part, "NHWC")).compute(images.sizes, lambda at: images(at).astype(dtype), "channels_last")
+
+
+class Tap(NamedTuple):
+    """One pixel along one axis that a sample reads."""
+
+    pixel: te.Expr
+    is_inside: te.Expr | bool
+    weight: te.Expr | None
+
+
+class Taps:
+    """The pixels and weights along an axis of `size` for each of `positions`, tabulated once for all channels.
+
+    `method` is "nearest", "linear" or "cubic". `edge(position, size)` moves a pixel from outside the axis onto it;
+    with no `edge`, such a pixel reads as zero.
+    """
+
+    def __init__(self, positions: te.Tensor, size: te.Size, method: str, edge: Callable | None = clamp) -> None:
+        self._size, self._can_miss = size, edge is None
+        offsets = range(1 - RADIUS[method], 1 + RADIUS[method]) if method in RADIUS else ()
+
+        def index(pixel: te.Expr) -> te.Expr:
+            placed = edge(pixel, size) if edge else te.if_then_else(is_within(pixel, 0, size - 1), pixel, -1)
+            return placed.astype(position_dtype(size))
+
+        def entries(*point: te.Expr) -> list[te.Expr]:
+            position = positions[point]
+            below = te.floor(position)
+            pixels = [below + offset for offset in offsets] or [te.round(position)]
+            return [*map(index, pixels), *[filter_weight(method, position - below - offset) for offset in offsets]]
+
+        tables = te.compute(positions.shape, entries, name=f"{positions.name}_taps")
+        self._tables = list(zip(tables, tables[len(offsets) :])) if offsets else [(tables, None)]
+
+    def __getitem__(self, point: Any) -> list[Tap]:
+        return [
+            Tap(clamp(pixel[point], self._size), not self._can_miss or pixel[point] >= 0, _read(weight, point))
+            for pixel, weight in self._tables
+        ]
+
+
+def _read(table: te.Tensor | None, point: Any) -> te.Expr | None:
+    return None if table is None else table[point]
+
+
+def interpolate(read: Callable[..., te.Expr], *axes: Sequence[Tap]) -> te.Expr:
+    """One sample: the weighted sum of `read(*pixel)`, given the taps along each axis."""
+    if not axes:
+        return read()
+    terms = []
+    for pixel, is_inside, weight in axes[0]:
+        value = te.if_then_else(is_inside, interpolate(lambda *rest: read(pixel, *rest), *axes[1:]), False)
+        terms.append(value if weight is None else value * weight)
+    return sum(terms[1:], terms[0])

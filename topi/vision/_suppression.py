@@ -1,0 +1,69 @@
+"""The one suppression loop."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import te
+from topi.creation import full
+
+Box = Sequence[te.Expr]
+
+
+def corners(a: te.Expr, b: te.Expr, c: te.Expr, d: te.Expr) -> list[te.Expr]:
+    """A box given by two opposite corners, as its low corner, its high corner and its area."""
+    a, b, c, d = (x.astype(te.accumulator_dtype(x.dtype)) for x in (a, b, c, d))
+    return [te.minimum(a, c), te.minimum(b, d), te.maximum(a, c), te.maximum(b, d), te.abs((c - a) * (d - b))]
+
+
+def overlap(one: Box, other: Box) -> te.Expr:
+    """Intersection over union of two results of `corners`. It is 0 if they have no area, or a NaN."""
+    height, width = (te.minimum(one[k + 2], other[k + 2]) - te.maximum(one[k], other[k]) for k in (0, 1))
+    shared = te.maximum(height, 0) * te.maximum(width, 0)
+    union = one[4] + other[4] - shared
+    return te.if_then_else(union > 0, shared / union, 0)
+
+
+def suppress(
+    scores: te.Tensor,
+    threshold: Any,
+    limit: Any,
+    box: Callable[[Sequence[te.Expr], te.Expr], Box],
+    rescore: Callable[[te.Expr, Box, Box], te.Expr],
+) -> tuple[te.Tensor, te.Tensor, te.Tensor]:
+    """In each row of `scores`, pick the best box again and again, up to `limit` times. The first wins a tie.
+
+    `box(row, index)` is what `rescore(score, picked, other)` needs to know of a box. After each pick it gives every
+    other box a new score, and a box stays in the running while that is above `threshold`. Returns the indices picked
+    (then -1), their last scores (then 0), and how many there are.
+    """
+    *rows, length = scores.shape
+
+    def body(b: te.Builder, out: list[te.Array], *row: te.Expr) -> None:
+        picks, picked_scores, counts = out
+        # The boxes still in the running lie at the front, so each round is shorter than the last.
+        indices, current = b.array((length,), "int32", name="running"), b.array((length,), scores.dtype, name="score")
+        running, best = b.variable(0, name="count"), b.variable(0, name="best")
+        best_score = b.variable(threshold, scores.dtype, name="best_score")
+
+        def enter(index: te.Expr, score: te.Expr, is_allowed: Any = True) -> None:
+            score = b.let(score)
+            with b.if_scope(te.all(is_allowed, score > threshold)):
+                indices[running.value], current[running.value] = index, score
+                running.value += 1
+                with b.if_scope(score > best_score.value):
+                    best.value, best_score.value = index, score
+
+        with b.for_range(length) as i:
+            enter(i, scores[*row, i])
+        with b.while_loop((running.value > 0) & (counts[row] < limit)):
+            pick, previous = b.let(best.value), b.let(running.value)
+            picks[*row, counts[row]], picked_scores[*row, counts[row]] = pick, best_score.value
+            counts[row] += 1
+            picked = [b.let(field) for field in box(row, pick)]
+            running.value, best_score.value = 0, threshold
+            with b.for_range(previous) as i:
+                index = b.let(indices[i])
+                enter(index, rescore(current[i], picked, box(row, index)), index != pick)
+
+    bases = [full(scores.shape, "int32", -1), full(scores.shape, scores.dtype, 0), full(rows, "int32", 0)]
+    return tuple(te.program(bases, rows, body, name="suppress"))
