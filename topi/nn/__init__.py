@@ -27,6 +27,7 @@ from topi.nn.convolution import (
     group_conv2d_nhwc,
 )
 from topi.nn.correlation import correlation_nchw
+from topi.nn.deformable import deformable_conv2d_nchw, deformable_conv2d_nhwc
 from topi.nn.dot_attention import attention
 from topi.nn.linear import batch_matmul, dense, dense_pack, matmul
 from topi.nn.normalization import (
@@ -72,6 +73,7 @@ from topi.nn.transposed import (
     group_conv2d_transpose_nchw,
     group_conv3d_transpose_ncdhw,
 )
+from topi.nn.upsampling import upsampling, upsampling3d
 from topi.nn.winograd import (
     conv2d_winograd_nchw,
     conv2d_winograd_nchw_without_weight_transform,
@@ -88,12 +90,13 @@ __all__ = [
     "conv2d_transpose_nchw", "conv2d_winograd_nchw", "conv2d_winograd_nchw_without_weight_transform",
     "conv2d_winograd_nhwc", "conv2d_winograd_nhwc_without_weight_transform", "conv2d_winograd_weight_transform",
     "conv3d_ncdhw", "conv3d_ndhwc", "conv3d_transpose_ncdhw", "conv3d_winograd_weight_transform", "conv_transpose",
-    "correlation_nchw", "dense", "dense_pack", "depth_to_space", "depthwise_conv2d_NCHWc",
-    "depthwise_conv2d_backward_input_nhwc", "depthwise_conv2d_backward_weight_nhwc", "depthwise_conv2d_nchw",
-    "depthwise_conv2d_nhwc", "dilate", "fast_softmax", "fifo_buffer", "flatten", "gelu", "global_pool",
-    "group_conv1d_ncw", "group_conv1d_nwc", "group_conv1d_transpose_ncw", "group_conv2d_nchw", "group_conv2d_nhwc",
-    "group_conv2d_transpose_nchw", "group_conv3d_transpose_ncdhw", "group_norm", "instance_norm", "layer_norm",
-    "leaky_relu", "log_softmax", "lrn", "lstm", "matmul", "mirror_pad", "nll_loss", "pad", "pool1d", "pool2d", "pool3d",
-    "pool_grad", "prelu", "reflect_pad", "relu", "replicate_pad", "rms_norm", "scale_shift_nchw", "scale_shift_nchwc",
-    "scale_shift_nhwc", "silu", "softmax", "softplus", "space_to_batch_nd", "space_to_depth", "unpack_NCHWc_to_nchw",
+    "correlation_nchw", "deformable_conv2d_nchw", "deformable_conv2d_nhwc", "dense", "dense_pack", "depth_to_space",
+    "depthwise_conv2d_NCHWc", "depthwise_conv2d_backward_input_nhwc", "depthwise_conv2d_backward_weight_nhwc",
+    "depthwise_conv2d_nchw", "depthwise_conv2d_nhwc", "dilate", "fast_softmax", "fifo_buffer", "flatten", "gelu",
+    "global_pool", "group_conv1d_ncw", "group_conv1d_nwc", "group_conv1d_transpose_ncw", "group_conv2d_nchw",
+    "group_conv2d_nhwc", "group_conv2d_transpose_nchw", "group_conv3d_transpose_ncdhw", "group_norm", "instance_norm",
+    "layer_norm", "leaky_relu", "log_softmax", "lrn", "lstm", "matmul", "mirror_pad", "nll_loss", "pad", "pool1d",
+    "pool2d", "pool3d", "pool_grad", "prelu", "reflect_pad", "relu", "replicate_pad", "rms_norm", "scale_shift_nchw",
+    "scale_shift_nchwc", "scale_shift_nhwc", "silu", "softmax", "softplus", "space_to_batch_nd", "space_to_depth",
+    "unpack_NCHWc_to_nchw", "upsampling", "upsampling3d",
 ]  # fmt: skip

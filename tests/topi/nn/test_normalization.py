@@ -1,0 +1,109 @@
+"""Normalization layers."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import te
+from tests.operators import check, normal
+from topi import nn
+
+X = normal((2, 6, 5, 7)) * 2 + 1
+
+
+def standard(x, axes, epsilon=1e-5):
+    x = x.astype("float64")
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
+
+
+def per_channel(values):
+    return values[:, None, None]
+
+
+@pytest.mark.parametrize("axis, symbolic", [([3], []), ([-2, -1], [2, 7]), ([3, 1], [])])
+def test_layer_norm(axis, symbolic):
+    shape = [size if position in np.mod(axis, 4) else 1 for position, size in enumerate(X.shape)]
+    gamma, beta = normal(shape, 1), normal(shape, 2)
+    want = (standard(X, tuple(axis), 0.1) * gamma + beta).astype("float32")
+    check(lambda *t: nn.layer_norm(*t, axis, 0.1), [X, gamma.squeeze(), beta.squeeze()], want, 1e-6, symbolic)
+
+
+@pytest.mark.parametrize("dtype, offset, tolerance", [("float16", 500, 1e-3), ("float64", 1e6, 1e-9)])
+def test_layer_norm_far_from_zero(dtype, offset, tolerance):
+    x = (normal((3, 200), dtype="float64") * 4 + offset).astype(dtype)
+    check(lambda x: nn.layer_norm(x, None, None, -1), [x], standard(x, -1).astype(dtype), tolerance)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
+def test_layer_norm_of_nothing(shape):
+    check(lambda x: nn.layer_norm(x, None, None, -1), [normal(shape)], normal(shape))
+
+
+@pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-6), ("float16", 1e-3)])
+def test_rms_norm(dtype, tolerance):
+    x, weight = (X * 200).astype(dtype), normal(7, 1, dtype)
+    want = x / np.sqrt((x.astype("float64") ** 2).mean(-1, keepdims=True) + 1e-5) * weight
+    check(lambda x, w: nn.rms_norm(x, w, [-1]), [x, weight], want.astype(dtype), tolerance)
+
+
+def test_instance_norm():
+    gamma, beta = normal(6, 1), normal(6, 2)
+    want = (standard(X, (2, 3)) * per_channel(gamma) + per_channel(beta)).astype("float32")
+    check(lambda *t: nn.instance_norm(*t, 1, [2, 3]), [X, gamma, beta], want, 1e-6)
+
+
+@pytest.mark.parametrize("channel_axis, axes, symbolic", [(1, [2, 3], []), (-1, [1, 2], [2, 6])])
+def test_group_norm(channel_axis, axes, symbolic):
+    gamma, beta = normal(6, 1), normal(6, 2)
+    want = standard(X.reshape(2, 3, -1), -1).reshape(X.shape) * per_channel(gamma) + per_channel(beta)
+    x, want = (np.moveaxis(array, 1, channel_axis).astype("float32") for array in (X, want))
+    check(lambda *t: nn.group_norm(*t, 3, channel_axis, axes), [x, gamma, beta], want, 1e-6, symbolic)
+
+
+def test_batch_norm_in_inference():
+    gamma, beta, mean, variance = normal(6, 1), normal(6, 2), normal(6, 3), normal(6, 4) ** 2
+    want = (X - per_channel(mean)) * per_channel(gamma / np.sqrt(variance + 1e-5)) + per_channel(beta)
+    check(nn.batch_norm, [X, gamma, beta, mean, variance], [want, mean, variance], 1e-6)
+
+
+def test_batch_norm_in_training():
+    gamma, beta, mean, variance = normal(7, 1), normal(7, 2), normal(7, 3), normal(7, 4) ** 2
+    others = (0, 1, 2)
+    want = [
+        (standard(X, others, 0.01) * gamma).astype("float32"),
+        0.75 * mean + 0.25 * X.mean(others),
+        0.75 * variance + 0.25 * X.var(others),
+    ]
+    options = {"axis": -1, "epsilon": 0.01, "center": False, "training": True, "momentum": 0.25}
+    check(lambda *t: nn.batch_norm(*t, **options), [X, gamma, beta, mean, variance], want, 1e-6, symbolic=[2])
+
+
+@pytest.mark.parametrize("size, axis, margins", [(5, 1, (2, 2)), (4, -1, (2, 1))])
+def test_lrn(size, axis, margins):
+    widths = [(0, 0)] * 4
+    widths[axis] = margins
+    energy = sliding_window_view(np.pad(X**2, widths), size, axis).mean(-1)
+    check(lambda x: nn.lrn(x, size, axis, alpha=0.5), [X], X / (2 + 0.5 * energy) ** 0.75, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "name, shape, parameters",
+    [("nchw", (2, 3, 4, 5), (3, 1, 1)), ("nhwc", (2, 4, 5, 3), (3,)), ("nchwc", (2, 3, 2, 5, 4), (3, 1, 1, 4))],
+)
+def test_scale_shift(name, shape, parameters):
+    x, scale, shift = normal(shape), normal(parameters, 1), normal(parameters, 2)
+    check(getattr(nn, f"scale_shift_{name}"), [x, scale.squeeze(), shift.squeeze()], x * scale + shift, 1e-6)
+
+
+def test_bad_arguments():
+    x, four = te.placeholder((2, 6, 5), name="x"), te.placeholder((4,))
+    with pytest.raises(ValueError, match=r"layer_norm: .*gamma.*\(5,\).*\(2, 6, 5\)"):
+        nn.layer_norm(x, four, None, -1)
+    with pytest.raises(ValueError, match="group_norm: num_groups 4 must divide the 6 channels"):
+        nn.group_norm(x, None, None, 4, 1, [2])
+    with pytest.raises(ValueError, match="group_norm: .*leave out channel_axis"):
+        nn.group_norm(x, None, None, 2, 1, [1, 2])
+    with pytest.raises(ValueError, match="batch_norm: .*moving_mean"):
+        nn.batch_norm(x, None, None, four, four)
+    with pytest.raises(TypeError, match="rms_norm: data must be floating-point"):
+        nn.rms_norm(x.astype("int32"), None, -1)
