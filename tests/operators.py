@@ -1,17 +1,37 @@
 """Runs an operator under each way of scheduling, and compares its results with reference arrays."""
 
+import math
+
 import ml_dtypes
 import numpy as np
+import pytest
 
 import schedule
 import te
 
+INF, NAN = math.inf, math.nan
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 
 def numpy_dtype(name):
     return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def table(names, rows):
+    return pytest.mark.parametrize(names, list(rows.values()), ids=list(rows))
+
+
+def array(values, dtype="float32"):
+    return np.array(values, numpy_dtype(dtype))
+
+
+def ramp(shape, dtype="float32"):
+    return np.arange(math.prod(shape)).reshape(shape).astype(numpy_dtype(dtype))
+
+
+def coins(shape, p=0.5):
+    return np.random.default_rng(7).random(shape) < p
 
 
 def normal(shape, seed=0, dtype="float32"):
@@ -36,13 +56,21 @@ def assert_same(got, want, tolerance=0.0, label=""):
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, err_msg=label)
 
 
+def like(data, name):
+    return te.placeholder(data.shape, data.dtype.name, name=name)
+
+
 def placeholders(arrays, symbolic=()):
     """A placeholder for each array. Every axis whose length is in `symbolic` gets that length's variable."""
     sizes = {length: te.var(f"n{length}") for length in symbolic}
     return [
-        te.placeholder([sizes.get(length, length) for length in array.shape], array.dtype, name=f"input{position}")
-        for position, array in enumerate(arrays)
+        te.placeholder([sizes.get(length, length) for length in data.shape], data.dtype, name=f"input{position}")
+        for position, data in enumerate(arrays)
     ]
+
+
+def run(fn, *arrays):
+    return schedule.jit(fn)(*arrays)
 
 
 def kernels(inputs, outputs):
@@ -51,18 +79,21 @@ def kernels(inputs, outputs):
         yield schedule.build(make(outputs), [*inputs, *outputs])
 
 
+def check_declared(inputs, outputs, arrays, wanted, tolerance=0.0):
+    """Under both schedules, `outputs` are `wanted` when `inputs` are `arrays`."""
+    for kernel, how in zip(kernels(inputs, outputs), ("plain", "automatic")):
+        results = kernel(*arrays) if len(outputs) > 1 else [kernel(*arrays)]
+        for position, (got, want) in enumerate(zip(results, wanted, strict=True)):
+            assert_same(got, want, tolerance, f"output {position} ({outputs[position].name}), {how} schedule")
+
+
 def check(fn, arrays, want, tolerance=0.0, symbolic=()):
     """`fn`, declared on placeholders for `arrays`, gives `want`: one array, or a list if `fn` returns several tensors.
 
     `symbolic` lists axis lengths: `symbolic=[7]` makes every axis of length 7 one symbolic size.
     """
-    arrays = [np.asarray(array) for array in arrays]
+    arrays = [np.asarray(data) for data in arrays]
     inputs = placeholders(arrays, symbolic)
     declared = fn(*inputs)
     outputs, wanted = ([declared], [want]) if isinstance(declared, te.Tensor) else (list(declared), want)
-    for kernel, how in zip(kernels(inputs, outputs), ("plain", "automatic")):
-        results = kernel(*arrays)
-        for position, (got, expected) in enumerate(
-            zip(results if len(outputs) > 1 else [results], wanted, strict=True)
-        ):
-            assert_same(got, expected, tolerance, f"output {position} ({outputs[position].name}), {how} schedule")
+    check_declared(inputs, outputs, arrays, wanted, tolerance)

@@ -1,6 +1,6 @@
 """The operator library. Each operator declares tensors in the public `te` language, and schedules nothing."""
 
-from topi import nn
+from topi import image, nn, vision
 from topi.broadcasting import (
     add,
     atan2,
@@ -115,7 +115,7 @@ __all__ = [
     "divide", "dyn_tile", "dynamic_strided_slice", "einsum", "elemwise_sum", "equal", "erf", "erfc", "exp", "exp10",
     "exp2", "expand_dims", "expand_like", "expm1", "eye", "fast_erf", "fast_exp", "fast_tanh", "flatten", "flip",
     "floor", "floor_divide", "floor_mod", "full", "full_like", "gather", "gather_nd", "greater", "greater_equal",
-    "hamming_window", "hypot", "identity", "index_put", "index_tensor", "isfinite", "isin", "isinf", "isnan",
+    "hamming_window", "hypot", "identity", "image", "index_put", "index_tensor", "isfinite", "isin", "isinf", "isnan",
     "layout_transform", "left_shift", "less", "less_equal", "log", "log10", "log1p", "log2", "log_add_exp",
     "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "masked_fill", "matmul", "matrix_set_diag",
     "max", "maximum", "mean", "meshgrid", "min", "minimum", "mod", "multiply", "negative", "nn", "not_equal", "one_hot",
@@ -124,5 +124,5 @@ __all__ = [
     "sin", "sinh", "slice_scatter", "sliding_window", "sort", "sparse_reshape", "sparse_to_dense", "split", "sqrt",
     "square", "squeeze", "stack", "std", "stft", "strided_set", "strided_slice", "subtract", "sum", "take", "tan",
     "tanh", "tensor_size", "tensordot", "tile", "topk", "transpose", "trilu", "true_divide", "trunc", "unflatten",
-    "unravel_index", "var", "where",
+    "unravel_index", "var", "vision", "where",
 ]  # fmt: skip

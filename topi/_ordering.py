@@ -61,8 +61,8 @@ def _order_by_radix(shape: te.Shape, key: Keys, bits: int) -> te.Tensor:
         counts = b.array((passes, 1 << width), "uint32", name="counts")
         with b.for_range(length) as i:
             item = b.let(items[side.value & 1, i], "item")
-            for number in range(passes):
-                counts[number, digit(item, number)] += 1
+            for each in range(passes):
+                counts[each, digit(item, each)] += 1
         with b.for_range(passes, name="number") as number:
             source = b.let(side.value & 1, "source")
             with b.if_scope(te.all(length > 0, counts[number, digit(items[source, 0], number)] != length)):

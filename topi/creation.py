@@ -30,8 +30,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") 
     The arguments are numbers, or expressions of symbolic sizes.
     """
     check = Checks("arange")
-    limits = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = limits = tuple(x.item() if isinstance(x, np.generic) else x for x in limits)
+    given = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = limits = [x.item() if isinstance(x, np.generic) else x for x in given]
     if not all(isinstance(limit, te.Scalar) for limit in limits):
         raise TypeError(check.message(f"start, stop and step must be numbers or sizes, got {limits}"))
     check.that(step != 0, "step must not be 0")

@@ -101,6 +101,7 @@ def einsum(subscripts: str, *operand: te.Tensor) -> te.Tensor:
         for label, size in zip(labels, tensor.shape):
             (sizes[label],) = check.broadcast([sizes.get(label, 1)], [size])
     dtype = te.result_type(*operand)
+    typical: dict[Any, int] = {label: size if isinstance(size, int) else _TYPICAL_SIZE for label, size in sizes.items()}
 
     def needed(group: Sequence[int]) -> list[Hashable]:
         """The labels of some factors that the result or another factor has."""
@@ -114,7 +115,7 @@ def einsum(subscripts: str, *operand: te.Tensor) -> te.Tensor:
 
     def cost(pair: Sequence[int]) -> tuple[bool, int]:
         one, other = (set(factors[n].labels) for n in pair)
-        work = math.prod(size if isinstance(size := sizes[label], int) else _TYPICAL_SIZE for label in one | other)
+        work = math.prod(typical[label] for label in one | other)
         return one.isdisjoint(other), work  # an outer product only enlarges what is left to do
 
     for n, factor in enumerate(factors):

@@ -1,12 +1,12 @@
 """Operators that give the same elements other indices."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import te
 from topi._checks import Checks, as_list
 from topi._indexing import count, insert, ravel, replace, unravel
+from topi._layout import Coordinates, Layout, View
 
 
 def _inferred(check: Checks, old: Sequence[te.Size], new: Any, argument: str) -> te.Shape:
@@ -125,49 +125,28 @@ def flip(a: te.Tensor, axis: int | Sequence[int] | None = 0) -> te.Tensor:
     )
 
 
-def _parse_layout(check: Checks, argument: str, layout: str) -> tuple[list[str], dict[str, int]]:
-    """The letter of each axis of a layout, and the block size of each lower-case letter."""
-    check.that(re.fullmatch(r"([A-Z]|[1-9]\d*[a-z])*", layout), f"{argument} {layout!r} is not a layout like 'NCHW8c'")
-    parts = re.findall(r"(\d*)(\D)", layout)
-    letters = [letter for _, letter in parts]
-    check.that(len(set(letters)) == len(letters), f"{argument} {layout!r} names an axis twice")
-    check.that(all(letter.upper() in letters for letter in letters), f"{argument} {layout!r} has a block of no axis")
-    return letters, {letter: int(size) for size, letter in parts if size}
-
-
 def layout_transform(array: te.Tensor, src_layout: str, dst_layout: str) -> te.Tensor:
     """Convert between layouts such as "NCHW", "NHWC" and "NCHW8c", where `8c` is a block of 8 along `C`.
 
     A last block that its axis does not fill is padded with zeros.
     """
     check = Checks("layout_transform", array=array)
-    source, source_blocks = _parse_layout(check, "src_layout", src_layout)
-    target, target_blocks = _parse_layout(check, "dst_layout", dst_layout)
-    check.rank("array", len(source))
-    same_axes = set(map(str.upper, source)) == set(map(str.upper, target))
-    check.that(same_axes, f"the layouts {src_layout!r} and {dst_layout!r} must have the same axes")
-    check.shape("array", [source_blocks.get(letter, size) for letter, size in zip(source, array.shape)])
-    lengths = {x: size * source_blocks.get(x.lower(), 1) for x, size in zip(source, array.shape) if x.isupper()}
+    source, target = View(array, Layout.parse(check.name, src_layout, array)), Layout.parse(check.name, dst_layout)
+    sizes = source.sizes
+    check.that(set(sizes) == set(target.names), f"{src_layout!r} and {dst_layout!r} must have the same axes")
 
-    def element(*i: te.Expr) -> te.Expr:
-        at = dict(zip(target, i))
-        whole = {x: at[x] * target_blocks.get(x.lower(), 1) + at.get(x.lower(), 0) for x in lengths}
-        index = [
-            whole[x] // source_blocks.get(x.lower(), 1) if x.isupper() else whole[x.upper()] % source_blocks[x]
-            for x in source
-        ]
-        inside = te.all(*[whole[x.upper()] < lengths[x.upper()] for x in target_blocks])
-        return te.if_then_else(inside, array[index], te.const(0, array.dtype))
+    def element(at: Coordinates) -> te.Expr:
+        inside = te.all(*[at[name] < size for name, size in sizes.items() if target.block(name) > 1])
+        return te.if_then_else(inside, source(at), te.const(0, array.dtype))
 
-    def extent(letter: str) -> te.Size:
-        block = target_blocks.get(letter.lower(), 1)
-        return (lengths[letter] + block - 1) // block if letter.isupper() else block
-
-    return check.done(te.compute([extent(letter) for letter in target], element, name="layout_transform"))
+    padded = {
+        name: (size + target.block(name) - 1) // target.block(name) * target.block(name) for name, size in sizes.items()
+    }
+    return target.compute(padded, element, check.name)
 
 
 def sliding_window(data: te.Tensor, axis: int, window_shape: Sequence[te.Size], strides: Sequence[int]) -> te.Tensor:
-    """Every window over the axes from `axis` on. The shape is `data.shape[:axis]`, the window counts, `window_shape`."""
+    """Every window over the axes from `axis` on, in the shape `(*data.shape[:axis], *counts, *window_shape)`."""
     check = Checks("sliding_window", data=data)
     axis = check.axis(axis, data.ndim)
     window, steps = check.sizes("window_shape", window_shape), check.sizes("strides", strides, 1)
