@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import te
@@ -96,7 +97,8 @@ class Layout:
         ]
 
 
-class View(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class View:
     """A tensor with its layout. Call it with coordinates to read an element."""
 
     tensor: te.Tensor

@@ -103,7 +103,7 @@ class Convolver:
 
         def stage(runs: dict[str, _Run]) -> View:
             extents = {axis: phases[axis].length for axis in runs}
-            extents |= {_phase(axis): run.count for axis, run in runs.items()}
+            extents |= {_phase(axis): run.phases for axis, run in runs.items()}
 
             def locate(axis: str, at: Coordinates, tap: Any) -> tuple[Any, Any]:
                 return phases[axis].locate(runs[axis].first + at[_phase(axis)], at[axis], tap)
@@ -120,7 +120,7 @@ class Convolver:
                 for axis, run in runs.items():
                     is_reached, phase, source[axis] = phases[axis].split(at[axis])
                     source[_phase(axis)] = phase - run.first
-                    conditions += [is_reached, phase >= run.first, phase < run.first + run.count]
+                    conditions += [is_reached, phase >= run.first, phase < run.first + run.phases]
                 value = te.if_then_else(te.all(*conditions), sums(source), value)
             return value
 
@@ -186,10 +186,10 @@ def _phase(axis: str) -> str:
 
 
 class _Run(NamedTuple):
-    """`count` consecutive phases with the same number of taps."""
+    """Consecutive phases with the same number of taps."""
 
     first: te.Size
-    count: te.Size
+    phases: te.Size
     taps: te.Size
 
 
@@ -211,7 +211,7 @@ class _Phases:
     def runs(self) -> list[_Run]:
         taps, longer = self.window.size // self.period, self.window.size % self.period
         runs = [_Run(0, longer, taps + 1), _Run(longer, self.period - longer, taps)]
-        return [run for run in runs if not te.same_size(run.count * run.taps, 0)]
+        return [run for run in runs if not te.same_size(run.phases * run.taps, 0)]
 
     def margins(self, extent: te.Size) -> Window:
         """The padding, negative where it crops, that leaves just the inputs that the steps read."""

@@ -29,7 +29,7 @@ class Window(NamedTuple):
         """Where a tap lies on the padded axis."""
         return output * self.stride + tap * self.dilation
 
-    def count(self, extent: te.Size, ceil_mode: bool = False) -> te.Size:
+    def outputs(self, extent: te.Size, ceil_mode: bool = False) -> te.Size:
         """How many windows an axis has. `ceil_mode` adds one that overhangs, unless it starts past the data."""
         slack = self.before + extent + self.after - self.span
         if not ceil_mode:
@@ -41,7 +41,7 @@ class Window(NamedTuple):
 Windows = dict[str, Window]
 
 
-def ceil_div(a: Any, b: int) -> Any:
+def ceil_div(a: Any, b: te.Size) -> Any:
     return (a + (b - 1)) // b
 
 
@@ -89,7 +89,7 @@ def make_windows(
 
 def count_windows(checks: Checks, data: View, windows: Windows, ceil_mode: bool = False) -> dict[str, te.Size]:
     """The size of the result along each spatial axis."""
-    counts = {axis: window.count(data.sizes[axis], ceil_mode) for axis, window in windows.items()}
+    counts = {axis: window.outputs(data.sizes[axis], ceil_mode) for axis, window in windows.items()}
     for axis, count in counts.items():
         checks.that(count >= 1, f"the window spans {windows[axis].span}, more than the padded axis {axis}")
     return counts
@@ -97,10 +97,8 @@ def count_windows(checks: Checks, data: View, windows: Windows, ceil_mode: bool 
 
 def pad_for(name: str, data: View, windows: Windows, value: te.Scalar = 0) -> View:
     """`data` with the padding of `windows`, which is no new stage if they have none."""
-    before, after = ([0] * data.tensor.ndim for _ in range(2))
-    for axis, window in windows.items():
-        position = data.layout.position(axis)
-        before[position], after[position] = window.before, window.after  # type: ignore[call-overload]
+    before = [windows[axis].before if axis in windows else 0 for axis, _ in data.layout.parts]
+    after = [windows[axis].after if axis in windows else 0 for axis, _ in data.layout.parts]
     if all(te.same_size(width, 0) for width in before + after):
         return data
     return View(pad(data.tensor, before, after, value, f"{name}.padded"), data.layout)

@@ -94,8 +94,11 @@ def lstm(
         old = c[t - 1, b, j]
         return gate("F", t, b, j, old) * old + gate("I", t, b, j, old) * gate("G", t, b, j, old)
 
+    def next_hidden(t: te.Expr, b: te.Expr, j: te.Expr) -> te.Expr:
+        return gate("O", t, b, j, next_c[t, b, j]) * h_act(next_c[t, b, j])
+
     next_c = te.compute(c.shape, next_cell, "lstm.next_c")
-    next_h = te.compute(c.shape, lambda *i: gate("O", *i, cell=next_c[i]) * h_act(next_c[i]), "lstm.next_h")
+    next_h = te.compute(c.shape, next_hidden, "lstm.next_h")
     if proj is not None:
         next_h = project(next_h, proj, steps + 1, lambda t: t, "lstm.projected")
     inits = [initial(h_init, hidden, "lstm.first_h"), initial(c_init, cells, "lstm.first_c")]

@@ -119,7 +119,7 @@ def depthwise_conv2d_backward_input_nhwc(
     checks.same_size(channels, Filter.shape[2], "the channels of ishape and Filter")
     convolver = Convolver(checks, Out_grad, Filter, "NHWC", "HWOI", Filter.shape[2], None)
     windows = convolver.windows(stride, padding, 1)
-    checks.shape("Out_grad", [batch, windows["H"].count(height), windows["W"].count(width), Out_grad.shape[3]])
+    checks.shape("Out_grad", [batch, windows["H"].outputs(height), windows["W"].outputs(width), Out_grad.shape[3]])
     return convolver.transposed(windows, {"H": height, "W": width})
 
 

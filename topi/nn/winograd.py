@@ -30,7 +30,7 @@ def conv2d_winograd_nchw(
 ) -> te.Tensor:
     """`conv2d_nchw` with stride and dilation 1, by Winograd's method on 4 x 4 tiles.
 
-    It is about ten times less accurate, and an infinity or a NaN spoils its whole tile. With `pre_computed`, `weight`
+    It rounds more than the direct sum, and an infinity or a NaN spoils its whole tile. With `pre_computed`, `weight`
     is the `conv2d_winograd_weight_transform` of a 3 x 3 kernel with, as in TVM, its last two axes swapped.
     """
     checks = Checks("conv2d_winograd_nchw", data=data, weight=weight)
