@@ -1,5 +1,6 @@
 """The one suppression loop."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,7 +44,7 @@ def suppress(
         # The boxes still in the running lie at the front, so each round is shorter than the last.
         indices, current = b.array((length,), "int32", name="running"), b.array((length,), scores.dtype, name="score")
         running, best = b.variable(0, name="count"), b.variable(0, name="best")
-        best_score = b.variable(threshold, scores.dtype, name="best_score")
+        best_score = b.variable(-math.inf, scores.dtype, name="best_score")
 
         def enter(index: te.Expr, score: te.Expr, is_allowed: Any = True) -> None:
             score = b.let(score)
@@ -60,7 +61,7 @@ def suppress(
             picks[*row, counts[row]], picked_scores[*row, counts[row]] = pick, best_score.value
             counts[row] += 1
             picked = [b.let(field) for field in box(row, pick)]
-            running.value, best_score.value = 0, threshold
+            running.value, best_score.value = 0, -math.inf
             with b.for_range(previous) as i:
                 index = b.let(indices[i])
                 enter(index, rescore(current[i], picked, box(row, index)), index != pick)

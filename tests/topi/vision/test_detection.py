@@ -165,6 +165,12 @@ def test_an_overlap_equal_to_the_threshold():
     check(lambda a: vision.all_class_non_max_suppression(a[..., 2:], a[:, None, :, 1], 2, 0.5, 0), [data], want)
 
 
+def test_a_score_just_above_a_threshold_of_a_wider_dtype():
+    arrays = [np.float16([[[0, 0, 1, 1], [2, 2, 3, 3]]]), np.float16([[[0, 0.5]]]), np.float32(0.49999)]
+    want = [np.int64([[0, 0, 1]]), np.int64([1])]
+    check(lambda b, s, floor: vision.all_class_non_max_suppression(b, s, 1, 0.5, floor), arrays, want)
+
+
 @pytest.mark.parametrize("is_plain", [True, False])
 def test_multibox_transform_loc(is_plain):
     logits, codes, anchors = normal((2, 3, 9)), normal((2, 9, 4), 1), np.sort(np.abs(normal((1, 9, 4), 2)))
