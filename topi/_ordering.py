@@ -3,8 +3,9 @@
 No method branches on a key, so no input is slow.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +17,7 @@ Keys = Callable[..., te.Expr]  # the key at an index whose last position runs al
 
 _LONGEST_COUNTED_ROW = 160  # keys of 32 bits; comparing all pairs takes as long as the radix passes about here
 _SHORTEST_WIDE_DIGIT_ROW = 1 << 13  # long enough to pay for 2048 counters per pass
+_BATCH = 4  # items that are read together
 
 
 def _bits(dtype: str) -> int:
@@ -56,12 +58,18 @@ def _order_by_radix(shape: te.Shape, key: Keys, bits: int) -> te.Tensor:
     def digit(item: te.Expr, number: te.Expr | int) -> te.Expr:
         return (item >> te.const(32 + number * width, "uint64")) & ((1 << width) - 1)
 
+    def batches(b: te.Builder, items: te.Array, side: te.Expr) -> Iterator[list[te.Expr]]:
+        """Loops over the items, reading several before any is used: a read may have to wait for earlier writes."""
+        with b.for_range(length // _BATCH) as i:
+            yield [b.let(items[side, i * _BATCH + n], "item") for n in range(_BATCH)]
+        with b.for_range(length // _BATCH * _BATCH, length) as i:
+            yield [b.let(items[side, i], "item")]
+
     def sort_items(b: te.Builder, items: te.Array, side: te.Array) -> None:
         """Sort `items[side]`. Each pass moves them to the other side."""
         counts = b.array((passes, 1 << width), "uint32", name="counts")
-        with b.for_range(length) as i:
-            item = b.let(items[side.value & 1, i], "item")
-            for each in range(passes):
+        for batch in batches(b, items, b.let(side.value & 1, "source")):
+            for item, each in itertools.product(batch, range(passes)):
                 counts[each, digit(item, each)] += 1
         with b.for_range(passes, name="number") as number:
             source = b.let(side.value & 1, "source")
@@ -71,11 +79,13 @@ def _order_by_radix(shape: te.Shape, key: Keys, bits: int) -> te.Tensor:
                     held = b.let(counts[number, value], "held")
                     counts[number, value] = total.value
                     total.value += held
-                with b.for_range(length) as i:
-                    item = b.let(items[source, i], "item")
-                    place = b.let(counts[number, digit(item, number)], "place")
-                    counts[number, digit(item, number)] = place + 1
-                    items[1 - source, place] = item
+                for batch in batches(b, items, source):
+                    places = []
+                    for item in batch:
+                        places.append(b.let(counts[number, digit(item, number)], "place"))
+                        counts[number, digit(item, number)] = places[-1] + 1
+                    for item, place in zip(batch, places):
+                        items[1 - source, place] = item
                 side.value = 1 - source
 
     def sort_row(b: te.Builder, out: te.Array, *row: te.Expr) -> None:

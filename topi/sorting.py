@@ -133,7 +133,7 @@ def searchsorted(
         with b.for_range(steps, name="step") as step:
             stride = te.const(1, counting) << (steps - 1 - step).astype(counting)
             trial = b.let(te.minimum(passed.value + stride, te.const(length, counting)), "trial")
-            other = sorted_sequence[(*i[: len(batch)], te.maximum(trial - 1, 0))]
+            other = b.let(sorted_sequence[(*i[: len(batch)], te.maximum(trial - 1, 0))], "other")
             goes_after = (other <= value) | te.isnan(value) if right else ~(value <= other) & ~te.isnan(other)
             passed.value = te.if_then_else(goes_after, trial, passed.value)
         out[i] = passed.value
