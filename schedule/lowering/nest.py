@@ -12,15 +12,18 @@ from schedule.lowering.domain import Domain, Level, Span
 from schedule.lowering.expand_reductions import expand_reductions
 from schedule.lowering.regions import Window
 from schedule.lowering.widths import accumulator_lanes, is_tile_sized, native_lanes, power_of_two_above
-from schedule.steps.loops import UNBOUNDED
+from schedule.steps.loops import UNBOUNDED, origins
 from schedule.steps.stage import Stage
 from schedule.target import Target
+from te.dtypes import is_float
 from te.ir import arith
 from te.ir import index as ix
 from te.ir.nodes import TRUE, ZERO, Axis, Buffer, Const, Load, Node, Reduce
 from te.ir.stmt import Allocate, Body, For, Kind, Store, guarded, map_expressions
 from te.ir.walk import Substitution, combined
 from te.ops import shared_reduction
+
+_SHORTEST_BLOCK = 32
 
 
 @dataclass(eq=False)
@@ -130,7 +133,8 @@ class Nest:
         """Reduce over the loops from `start` on, then `write(point, levels, totals)` for each element of the tile."""
         levels, combiner = self.levels[start:], reduction.combiner
         tile = [level for level in levels if not level.loop.is_reduction]
-        across = [level for level in levels if level.loop.is_reduction and level.kind is Kind.VECTORIZED]
+        is_blocked = self._sums_in_blocks(reduction, levels)
+        across = [each for each in levels if each.loop.is_reduction and each.kind is Kind.VECTORIZED and not is_blocked]
         order = sorted(range(len(tile)), key=lambda n: tile[n].kind is Kind.VECTORIZED)
         native = native_lanes([*reduction.sources, *combiner.left], self.target)
         lanes = [accumulator_lanes(level.capacity, native, len(tile)) for level in across]
@@ -163,12 +167,27 @@ class Nest:
                 body += over_lanes(half, fold)
             return body + write(at, where, cells(where, *[ZERO] * len(lanes)))
 
-        totals = cells(tile, *[ix.floormod(level.axis, count) for level, count in zip(across, lanes)])
-        work = self._wrap(levels, self._update(reduction, totals))
+        def add_block(_: Substitution, where: list[Level], parts: Sequence[Node]) -> Body:
+            return _store(cells(where), combined(combiner, cells(where), parts))
+
+        if is_blocked:
+            work = self._wrap(levels[:1], self._in_registers(reduction, start + 1, add_block))
+        else:
+            totals = cells(tile, *[ix.floormod(level.axis, count) for level, count in zip(across, lanes)])
+            work = self._wrap(levels, self._update(reduction, totals))
         body = self._over_elements(start, clear) + work + self._over_elements(start, collect)
         for buffer in buffers:
             body = (Allocate(buffer, body, in_registers=True),)
         return body
+
+    def _sums_in_blocks(self, reduction: Reduce, levels: Sequence[Level]) -> bool:
+        """A float sum that is split into long blocks adds up each block apart, which keeps its rounding error small."""
+        if reduction.combiner.name != "sum" or not is_float(reduction.dtype) or len(levels) < 2:
+            return False
+        roots = origins(self.stage.relations, self.stage.op.axes + self.stage.op.reduce_axes)
+        outer, inner = levels[:2]
+        is_long = inner.capacity >= _SHORTEST_BLOCK and not self._is_in_tile(inner)
+        return outer.kind is Kind.SERIAL and outer.capacity > 1 and is_long and roots[outer.loop] == roots[inner.loop]
 
     def _in_memory(self, reduction: Reduce, first: int, inner: int, finish: Callable[..., Body]) -> Body:
         """Some loop inside a reduction loop walks over elements, so their totals wait in memory between visits."""

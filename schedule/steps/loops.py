@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from te.ir import bounds
 from te.ir import index as ix
-from te.ir.nodes import LOOP, ZERO, Axis, Const, Node
+from te.ir.nodes import LOOP, ONE, ZERO, Axis, Const, Node
 
 UNBOUNDED = 1 << 31  # an extent that may reach this has no useful constant bound
 
@@ -49,7 +49,8 @@ def split_extents(extent: Node, count: int, counts_parts: bool) -> tuple[Node, N
     """The extents of the outer and the inner loop of a split."""
     if counts_parts:
         return Const(count), ix.ceildiv(_steady(extent), count)
-    return ix.ceildiv(extent, count), Const(max(1, min(count, capacity(extent))))
+    most = capacity(extent)
+    return ONE if most <= count else ix.ceildiv(extent, count), Const(max(1, min(count, most)))
 
 
 def fused_extent(outer: Node, inner: Node) -> Node:
@@ -79,8 +80,13 @@ def derive_offsets(
             offsets[limited] = ix.add(ix.mul(offsets[relation.outer], extents[relation.inner]), offsets[relation.inner])
         elif isinstance(relation, Fuse) and relation.fused in offsets:
             limited, period = relation.inner, _steady(extents[relation.inner])
-            offsets[relation.outer] = ix.floordiv(offsets[relation.fused], period)
-            offsets[limited] = ix.floormod(offsets[relation.fused], period)
+            fused = offsets[relation.fused]
+            offsets[relation.outer] = ix.floordiv(fused, period)
+            offsets[limited] = ix.floormod(fused, period)
+            if period is extents[limited] and not ix.is_positive(period, fused):
+                # A symbolic period: in this form the two parts of a contiguous address still cancel.
+                offsets[limited] = ix.sub(fused, ix.mul(offsets[relation.outer], period))
+                continue
         else:
             continue
         slack = ix.combine(((extents[limited], 1), (offsets[limited], -1)), -1)

@@ -5,7 +5,7 @@ Sums and products are exact modulo 2**64. Rules for division and order apply onl
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from te.dtypes import LIMITS, wrap
@@ -293,32 +293,34 @@ def coefficient_of(node: Node, variable: Node) -> int | None:
     return found
 
 
-def flat_offset(indices: Iterable[Node], shape: Iterable[Node]) -> Node:
-    """The row-major position of an element. Divisions and remainders that only take an offset apart cancel."""
+def flat_offset(indices: Iterable[Node], shape: Sequence[Node]) -> Node:
+    """The row-major position of an element, which exists: so no extent is 0."""
     offset: Node = ZERO
     for index, extent in zip(indices, shape):
         offset = add(mul(offset, extent), index)
-    if offset.depth < 2:
-        return offset
-    best = offset
-    for _ in range(8):
-        remainder = next(filter(None, map(_remainder_in, linear(offset)[0].items())), None)
+    return rejoined(offset, shape)
+
+
+def rejoined(node: Node, positive: Sequence[Node] = ()) -> Node:
+    """`node` without the divisions and remainders that only take an index apart and put it together again."""
+    best = node
+    for _ in range(8 if node.depth > 1 else 0):
+        remainder = next(filter(None, (_remainder_in(*term, positive) for term in linear(node)[0].items())), None)
         if remainder is None:
             break
-        offset = add(offset, remainder)
-        if _divisions(offset) < _divisions(best):
-            best = offset
+        node = add(node, remainder)
+        if _divisions(node) < _divisions(best):
+            best = node
     return best
 
 
-def _remainder_in(term: tuple[Node, int]) -> Node | None:
+def _remainder_in(atom: Node, coefficient: int, positive: Sequence[Node]) -> Node | None:
     """What to add to a sum to turn this term's `x % d` into `x - x // d * d`."""
-    atom, coefficient = term
     parts = factors(atom)
     for part in parts:
-        if type(part) is Binary and part.op == "floormod" and not part.flags & DATA:
+        if type(part) is Binary and part.op == "floormod":
             value, divisor = part.args
-            if is_positive(divisor, value):
+            if divisor in positive or is_positive(divisor, value):
                 parts.remove(part)
                 expanded = sub(value, mul(floordiv(value, divisor), divisor))
                 return mul(sub(mul(expanded, product(parts)), atom), coefficient)

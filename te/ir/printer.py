@@ -108,6 +108,7 @@ class Printer:
         assert isinstance(node, Reduce)
         loops = "".join(f" for {self.text(axis)} in range({self._range(axis.start, axis.stop)})" for axis in node.axes)
         where = "" if node.where is TRUE else f" if {self.text(node.where)}"
+        where += "" if node.init == node.combiner.identity else f", init=({self.list(node.init)})"
         pick = f"[{node.position}]" if len(node.sources) > 1 else ""
         return f"{label(node.combiner.name)}({self.list(node.sources)}{loops}{where}){pick}", _ATOM
 

@@ -48,7 +48,9 @@ def loads(roots: Iterable[Node]) -> list[Load]:
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """`node` over new operands, simplified again."""
     if type(node) is Affine:
-        return ix.combine(zip(args, node.coefficients), node.offset)
+        total = ix.combine(zip(args, node.coefficients), node.offset)
+        is_taken_apart = any(type(arg) is Binary and arg.op == "floormod" for arg in args)
+        return ix.rejoined(total) if is_taken_apart and len(args) > 1 else total
     if type(node) is Binary:
         return arith.binary(node.op, args[0], args[1])
     if type(node) is Load:

@@ -1,0 +1,112 @@
+"""Stages with no reduction: element-wise work, stencils, gathers, transposes and short inner axes."""
+
+from collections.abc import Sequence
+
+from schedule.auto import threads
+from schedule.auto.accesses import Access, accesses_of, operations
+from schedule.auto.context import Context, Dim, Patch, arrange, contiguous_dims, fuse
+from schedule.auto.threads import Loop
+from schedule.lowering.widths import native_lanes
+from te.dtypes import BYTES
+from te.ir.nodes import DATA, Load
+
+_CACHE_LINE = 64
+_MOST_UNROLLED = 400  # operations
+
+
+def cycles_per_point(context: Context, values: Sequence, accesses: Sequence[Access]) -> float:
+    moved = sum(access.itemsize for access in accesses) + sum(BYTES[value.dtype] for value in values)
+    gathers = sum(bool(access.offset.flags & DATA) for access in accesses)
+    return max(operations(values) / 2 / native_lanes(values, context.target), moved / 48) + gathers / 4
+
+
+def schedule_pointwise(context: Context, patch: Patch) -> None:
+    stage, values = patch.stage, context.values(patch.stage)
+    reads, store = accesses_of(values), Access(Load(stage.buffers[0], stage.op.axes))
+    extents = {axis: patch.extents[axis] for axis in patch.loops}
+    dims = contiguous_dims(extents, [store, *reads], values, list(patch.blocks))
+    if not dims:
+        return
+    loops = [Loop(fuse(stage, [patch.loops[axis] for axis in dim.axes]), dim.extent, dim.is_static) for dim in dims]
+    lanes, each = native_lanes([*values, store.load], context.target), cycles_per_point(context, values, reads)
+    cycles = each * patch.points
+    is_shared = patch.may_thread and threads.wants_threads(context, stage, cycles, all(dim.is_static for dim in dims))
+
+    last, size = dims[-1], operations(values) + len(reads) + 1
+    across = _transposed_dim(dims, reads)
+    if period := _period(last, reads):
+        outer, inner = stage.split(loops.pop().handle, period)
+        dims[-1:] = Dim(last.axes, -(-last.extent // period)), Dim(last.axes, period)
+        loops += [Loop(outer, dims[-2].extent, last.is_static), Loop(inner, period)]
+    is_short = len(dims) > 1 and (period or last.is_static) and dims[-1].extent < min(lanes, dims[-2].extent)
+    if is_short and dims[-1].extent * size <= _MOST_UNROLLED and (dims[-1].extent <= lanes // 2 or across is not None):
+        stage.unroll(loops.pop().handle)  # so the lanes run across rows
+        each *= dims[-1].extent
+    elif across is not None and not period and size * 16 <= _MOST_UNROLLED * 2:
+        loops = _tile_transpose(context, patch, loops, across, lanes, BYTES[values[0].dtype])
+        if is_shared:
+            threads.share(context, stage, loops, cycles)
+        return
+
+    vector = loops.pop()
+    jobs = 1
+    for loop in loops:
+        jobs *= loop.trips if loop.is_static else 1
+    if (
+        is_shared
+        and jobs < context.threads * threads.JOBS_PER_THREAD
+        and (not loops or vector.trips * each > threads.WORTH_THREADS)
+    ):
+        part = max(threads.grain(each) // (4 if vector.is_static else 1), 4 * lanes)
+        outer, inner = stage.split(vector.handle, part)
+        loops.append(Loop(outer, -(-vector.trips // part), vector.is_static))
+        vector = Loop(inner, part)
+    is_gather = any(read.offset.flags & DATA and read.stride(last.last) is None for read in reads)
+    prefers_scalar = is_gather and size <= 12 and not context.target.has("avx512f")
+    if context.choose(stage, "vectorize", [not prefers_scalar, prefers_scalar] if is_gather else [True]):
+        stage.vectorize(vector.handle)
+    if is_shared:
+        threads.share(context, stage, loops, cycles)
+
+
+def _transposed_dim(dims: list[Dim], reads: list[Access]) -> int | None:
+    """The dim along which some read is contiguous, if it is scattered along the last."""
+    for read in reads:
+        if (read.step(dims[-1].last) or 0) > 2:
+            for position, dim in enumerate(dims[:-1]):
+                if read.step(dim.last) == 1:
+                    return position
+    return None
+
+
+def _period(dim: Dim, reads: list[Access]) -> int | None:
+    """A split by which every read moves evenly along `dim`, if one that repeats or reshapes it does not now."""
+    divisors = {divisor for read in reads if read.stride(dim.last) is None for divisor in read.divisors(dim.last)}
+    least = min(divisors, default=1)
+    return least if 1 < least < dim.extent and len(dim.axes) == 1 and all(d % least == 0 for d in divisors) else None
+
+
+def _tile_transpose(
+    context: Context, patch: Patch, loops: list[Loop], across: int, lanes: int, itemsize: int
+) -> list[Loop]:
+    """Squares that are transposed in registers, in blocks that use up each cache line on both sides."""
+    stage, rows, columns = patch.stage, loops[across], loops[-1]
+    line = _CACHE_LINE // itemsize
+    side = context.choose(stage, "square", [max(16 // itemsize, 4), min(line, 16)])
+    width = context.choose(stage, "square width", [max(line, lanes), lanes])
+    height, span = context.choose(
+        stage, "block", [(line, 4 * line), (4 * line, line), (line, 64 * line), (64 * line, line), (4 * line, 4 * line)]
+    )
+    row_block, row_rest = stage.split(rows.handle, max(height, side))
+    column_block, column_rest = stage.split(columns.handle, max(span, width))
+    row_outer, row_inner = stage.split(row_rest, side)
+    column_outer, column_inner = stage.split(column_rest, width)
+    outer = loops[:across] + loops[across + 1 : -1]
+    outer += [
+        Loop(row_block, -(-rows.trips // height), rows.is_static),
+        Loop(column_block, -(-columns.trips // span), columns.is_static),
+    ]
+    arrange(stage, [*[loop.handle for loop in outer], column_outer, row_outer, row_inner, column_inner])
+    stage.unroll(row_inner)
+    stage.vectorize(column_inner)
+    return outer

@@ -1,0 +1,54 @@
+"""Programs and scatters: threads and lanes go to the axes along which points are independent."""
+
+import math
+
+from schedule.auto import threads
+from schedule.auto.accesses import accesses_of, extent_of, is_static
+from schedule.auto.context import Context, arrange
+from schedule.auto.threads import Loop
+from schedule.steps.stage import Stage
+from te.expr import wrap_axis
+from te.ir.stmt import Body, For, While, all_expressions, bodies, statements
+
+_WHILE_ROUNDS = 64  # a guess
+
+
+def schedule_program(context: Context, stage: Stage) -> None:
+    free = [axis for axis in stage.op.axes if axis not in stage.ordered_axes and axis.hi > 0]
+    if not free:
+        return
+    loops = [Loop(wrap_axis(axis), extent_of(axis), is_static(axis)) for axis in free]
+    cycles = 2 * _statements_run(stage.statements) * math.prod(map(extent_of, stage.op.axes))
+    accesses = accesses_of([context.inline(node) for node in all_expressions(stage.statements)])
+    is_steady = not any(isinstance(stmt, While) for stmt in statements(stage.statements))
+    is_contiguous = all(access.step(free[-1]) in (0, 1) for access in accesses)
+    lanes = []
+    if is_steady and is_contiguous:
+        last, cycles = loops.pop(), cycles / 8
+        part = (
+            last.trips
+            if math.prod(loop.trips for loop in loops) >= context.threads
+            else -(-last.trips // context.threads)
+        )
+        outer, inner = stage.split(last.handle, part + -part % 64)
+        loops.append(Loop(outer, -(-last.trips // (part + -part % 64)), last.is_static))
+        lanes = [inner]
+    ordered = [wrap_axis(axis) for axis in stage.op.axes if axis in stage.ordered_axes]
+    is_shared = threads.wants_threads(context, stage, cycles, all(map(is_static, stage.op.axes)))
+    # Independent axes go outside only if whole cache lines stay with one thread.
+    if lanes or not ordered or stage.op.axes[-1] is not free[-1]:
+        arrange(stage, [*[loop.handle for loop in loops], *ordered, *lanes])
+    else:
+        loops = [loop for loop, axis in zip(loops, stage.op.axes) if loop.handle.node is axis]
+    for lane in lanes:
+        stage.vectorize(lane)
+    if is_shared:
+        threads.share(context, stage, loops, cycles)
+
+
+def _statements_run(body: Body) -> float:
+    total = 0.0
+    for stmt in body:
+        trips = extent_of(stmt.axis) if isinstance(stmt, For) else _WHILE_ROUNDS if isinstance(stmt, While) else 1
+        total += 1 + trips * sum(map(_statements_run, bodies(stmt)))
+    return total

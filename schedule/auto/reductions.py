@@ -1,0 +1,355 @@
+"""Reductions: a register tile from the cost model, cache blocks around it, packed operands, and a fused epilogue."""
+
+import math
+from dataclasses import dataclass, field
+
+from schedule.auto import threads
+from schedule.auto.accesses import Access, accesses_of, extent_of, operations
+from schedule.auto.context import Context, Dim, Patch, arrange, contiguous_dims, fuse
+from schedule.auto.threads import Loop
+from schedule.auto.tiles import Operand, Problem, Tile, best_tiles
+from schedule.lowering.widths import native_lanes
+from schedule.steps.loops import origins
+from schedule.steps.stage import Stage
+from te import IterVar
+from te.dtypes import BYTES
+from te.expr import wrap_axis
+from te.hoisting import is_rectangular
+from te.ir.nodes import CHECK, DATA, Axis, Load, Node
+from te.ir.walk import combined, loads, substitute
+from te.ops import tensor_of
+
+_CANDIDATES = 12
+_MOST_UNROLLED = 200  # operations
+_TERMS_PER_LANE = 128  # in one block of a long float sum
+_BLOCKS_PER_LEVEL = 64
+
+
+@dataclass
+class Pack:
+    """A packed operand, and the axes of the patch's stage with which it changes. The caller places and schedules it."""
+
+    stage: Stage
+    axes: frozenset[Axis]
+    is_placed: bool = False
+    outer: int = 0  # how many of its leading axes are fixed where it is placed
+
+
+@dataclass
+class Reduction:
+    """A reduction, computed tile by tile inside `patch`: that of its own stage, or of the epilogue that reads it."""
+
+    context: Context
+    stage: Stage
+    patch: Patch
+    packs: list[Pack] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.host = self.patch.stage
+        self.to_host: dict[Node, Node] = dict(zip(self.stage.op.axes, self.stage.op.axes))
+        if self.host is not self.stage:
+            self.to_host = dict(zip(self.stage.op.axes, epilogue_read(self.context, self.stage, self.host) or ()))
+        self.problem = self._problem()
+
+    def _problem(self) -> Problem:
+        context, stage, patch = self.context, self.stage, self.patch
+        whole = stage.reduction
+        assert whole is not None
+        terms = [substitute(node, self.to_host) for node in (*whole.sources, whole.where)]
+        written_out = [context.inline(node) for node in terms]
+        direct = loads(terms)
+        is_stepwise = context.schedule.scan_of(stage) is not None
+        operands = []
+        for load in direct:
+            is_alone = sum(other.buffer is load.buffer for other in direct) == 1
+            is_plain = not any(index.flags & (DATA | CHECK) for index in (*load.indices, load.guard))
+            is_plain &= all(is_rectangular(item) for item in load.free if isinstance(item, Axis))
+            is_plain &= all(item in (*self.host.op.axes, *whole.axes) for item in load.free if isinstance(item, Axis))
+            changes = is_stepwise and self.host.op.axes[0] in load.free
+            operands.append(
+                Operand(
+                    load,
+                    accesses_of([context.inline(load)]),
+                    context.is_constant(load),
+                    is_alone and is_plain and not changes,
+                )
+            )
+        results = [Access(Load(self.host.buffers[0], self.host.op.axes))]
+        after = context.values(self.host) if self.host is not stage else ()
+        results += [each for each in accesses_of(after) if each.buffer not in stage.buffers]
+        sources = [source for operand in operands for source in operand.sources]
+        bounds = [bound for axis in whole.axes for bound in (axis.start, axis.stop)]
+        others = [*written_out, *after, *[substitute(bound, self.to_host) for bound in bounds]]
+        extents = {axis: patch.extents[axis] for axis in patch.loops}
+        apart = list(extents) if is_stepwise and self.host is not stage else list(patch.blocks)
+        dims = contiguous_dims(extents, sources + results + accesses_of(others[-len(bounds) :]), others, apart)
+        reduced = contiguous_dims({axis: extent_of(axis) for axis in whole.axes}, sources, others)
+        ragged = {item for bound in others[-len(bounds) :] if bound.flags & DATA for item in bound.free}
+        self.fixed = [dim for dim in dims if not ragged.isdisjoint(dim.axes)]  # these stay outside the reduction
+        dims = [dim for dim in dims if dim not in self.fixed]
+        update = combined(whole.combiner, whole.combiner.left, written_out[:-1])
+        lanes = native_lanes([*update], context.target)
+        accumulators = sum(
+            max(BYTES[each.dtype] * lanes // context.target.vector_bytes, 1) for each in whole.combiner.left
+        )
+        return Problem(
+            dims,
+            [] if ragged else _row_only_dims(dims, operands, apart, others[-len(bounds) :]),
+            reduced,
+            operands,
+            results,
+            max(operations(update), 1),
+            accumulators,
+            lanes,
+            context.target.vector_registers,
+            patch.blocks,
+            patch.repeats,
+            context.target.l1_bytes,
+        )
+
+    def schedule(self) -> None:
+        context, problem = self.context, self.problem
+        tiles = best_tiles(problem, _CANDIDATES)
+        tile = context.choose(self.stage, "tile", tiles)
+        dims = [dim for dim in problem.dims if not tile.row_dim or set(dim.axes).isdisjoint(tile.row_dim.axes)]
+        order = list(self.patch.loops)
+        self.dims = sorted([*self.fixed, *dims, *filter(None, [tile.row_dim])], key=lambda dim: order.index(dim.last))
+        self.cycles = tile.cycles * math.prod(dim.extent for dim in self.fixed)
+        self.loops = {dim: fuse(self.host, [self.patch.loops[axis] for axis in dim.axes]) for dim in self.dims}
+        self.inner = self.loops if self.host is self.stage else self._mirror()
+        handles = dict(zip(self.axes, self.stage.op.reduce_axis))
+        self.reduced = {dim: fuse(self.stage, [handles[axis] for axis in dim.axes]) for dim in problem.reduced}
+        is_static = all(dim.is_static for dim in self.dims + problem.reduced)
+        self.is_shared = self.patch.may_thread and threads.wants_threads(context, self.host, self.cycles, is_static)
+        self._tile(tile)
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [axis for dim in self.problem.reduced for axis in dim.axes]
+
+    def _mirror(self) -> dict[Dim, IterVar]:
+        """The loops of the reduction that match the epilogue's. Merged axes need a stage that has them as one."""
+        own = {host: wrap_axis(axis) for axis, host in self.to_host.items() if isinstance(axis, Axis)}
+        if all(len(dim.axes) == 1 for dim in self.dims):
+            return {dim: own[dim.last] for dim in self.dims}
+        original = self.stage
+        arrange(original, [*[own[axis] for dim in self.dims for axis in dim.axes], *original.op.reduce_axis])
+        fused = {dim: fuse(original, [own[axis] for axis in dim.axes]) for dim in self.dims}
+        spatial = [loop for loop in original.loops if not loop.is_reduction]
+        self.stage = self.context.schedule[self.context.schedule.cache_write(original.tensor, "tile")]
+        original.compute_inline()
+        return {dim: self.stage.op.axis[spatial.index(loop.node)] for dim, loop in fused.items()}
+
+    def _tile(self, tile: Tile) -> None:
+        stage, host, problem = self.stage, self.host, self.problem
+        is_dot = tile.lane_dim in self.reduced
+        width = tile.vectors * problem.lanes
+        sizes = {dim: size for dim, size in ((tile.row_dim, tile.rows), (tile.lane_dim, width)) if dim in self.loops}
+        outer = {dim: Loop(loop, dim.extent, dim.is_static) for dim, loop in self.loops.items()}
+        cells: dict[Dim, IterVar] = {}
+        for dim, size in sizes.items():
+            block, cells[dim] = host.split(self.loops[dim], size)
+            outer[dim] = Loop(block, -(-dim.extent // size), dim.is_static)
+        own = dict(self.inner) if host is not stage else cells
+        if host is not stage and tile.packed:
+            _, own[tile.lane_dim] = stage.split(own[tile.lane_dim], width)
+        terms = [self.reduced[dim] for dim in problem.reduced if dim is not tile.lane_dim]
+        terms += [self.reduced[tile.lane_dim]] if is_dot else []
+        for position in tile.packed:
+            self._pack(problem.operands[position], terms, own[tile.lane_dim])
+
+        jobs, rest, panel = self._blocks(tile, outer, width)
+        passes = self._passes(tile, terms, rest)
+        terms = self._shorten_sums(terms, tile, width if is_dot else 1)
+        tile_loops = [own[dim] for dim in sizes]
+        if is_dot:
+            lane = terms.pop()
+            if tile.rows > 1 or tile.vectors < 4:
+                step, lane = stage.split(lane, width)
+                terms.append(step)
+            tile_loops.append(lane)
+        around = [*[loop.handle for loop in jobs], *passes, *[loop.handle for loop in rest]]
+        if host is stage:
+            arrange(stage, [*around, *terms, *tile_loops])
+        else:
+            arrange(host, [*around, *cells.values()])
+            arrange(stage, [*terms, *tile_loops])
+            stage.compute_at(host, around[-1])
+            self._mark(host, tile, cells)
+        self._mark(
+            stage, tile, {**{dim: own[dim] for dim in sizes}, **({tile.lane_dim: tile_loops[-1]} if is_dot else {})}
+        )
+        self._unroll_window(tile, terms)
+        self._share(jobs, [] if passes else rest, panel)
+
+    def _mark(self, stage: Stage, tile: Tile, loops: dict[Dim, IterVar]) -> None:
+        for dim, loop in loops.items():
+            (stage.vectorize if dim is tile.lane_dim else stage.unroll)(loop)
+
+    def _pack(self, operand: Operand, terms: list[IterVar], lane: IterVar) -> None:
+        """Lay the operand out in the order of its use: panel by panel, term by term, lane by lane."""
+        stage = self.stage
+        (read,) = [load for load in loads(stage.values) if load.buffer is operand.load.buffer]
+        whole = stage.reduction
+        assert whole is not None
+        roots = origins(stage.relations, stage.op.axes + stage.op.reduce_axes)
+        used = {axis for axis in stage.op.axes if axis in read.free}
+        used |= {root for root, axis in zip(stage.op.reduce_axes, whole.axes) if axis in read.free}
+        panels = [
+            wrap_axis(loop)
+            for loop in stage.loops
+            if roots[loop] & used and not loop.is_reduction and loop is not lane.node
+        ]
+        layout = [*panels, *[loop for loop in terms if roots[loop.node] & used], lane]
+        packed = self.context.schedule.cache_read(tensor_of(read.buffer), "packed", [stage.tensor], layout=layout)
+        pack = Pack(
+            self.context.schedule[packed],
+            frozenset(a for a in self.host.op.axes if a in operand.load.free),
+            outer=len(panels),
+        )
+        if operand.is_constant:
+            self.context.constants.add(pack.stage)
+        self.packs.append(pack)
+
+    def _blocks(self, tile: Tile, outer: dict[Dim, Loop], width: int) -> tuple[list[Loop], list[Loop], bool]:
+        """The loops over tiles: those that fix a block of panels, those inside it, and whether there are panels.
+
+        A panel is what one column of tiles reads of the operands that its rows share. A block of them stays in cache.
+        """
+        problem, target = self.problem, self.context.target
+        if tile.lane_dim not in outer:
+            return list(outer.values()), [], False
+        vectors = [operand for operand in problem.operands if operand.moves_with(tile.lane_dim)]
+        shared = [each for each in vectors if not all(each.moves_with(dim) for dim in self.dims) or each.is_constant]
+        columns = outer.pop(tile.lane_dim)
+        is_streaming = not shared and problem.terms > 64
+        if not is_streaming and (not shared or problem.terms < 32):
+            return [*outer.values()], [columns], False
+        batch = [dim for dim in outer if dim in self.fixed or any(each.moves_with(dim) for each in shared or vectors)]
+        bytes_each = width * sum(operand.sources[0].itemsize for operand in shared or vectors if operand.sources)
+        fit = (
+            target.l1_bytes // 2 // max(bytes_each, 1)
+            if is_streaming
+            else target.l2_bytes // 4 // max(bytes_each * problem.terms, 1)
+        )
+        fit = min(max(fit, 1), columns.trips)
+        batches = math.prod(outer[dim].trips for dim in batch)
+        if self.is_shared and (is_streaming or any(pack.stage not in self.context.constants for pack in self.packs)):
+            wanted = self.context.threads * (1 if is_streaming else 4)
+            fit = min(fit, max(columns.trips * batches // wanted, 1))
+        count = -(-columns.trips // fit)
+        count += -count % self.context.threads if self.is_shared and count > 1 and batches == 1 else 0
+        fit = -(-columns.trips // count) if columns.is_static else fit
+        fit = self.context.choose(
+            self.stage, "panels", [fit, *[n for n in (1, 2, 4, 8, 16) if n < columns.trips], columns.trips]
+        )
+        block, inside = self.host.split(columns.handle, fit)
+        jobs = [*[outer[dim] for dim in batch], Loop(block, -(-columns.trips // fit), columns.is_static)]
+        return jobs, [*[loop for dim, loop in outer.items() if dim not in batch], Loop(inside, fit)], not is_streaming
+
+    def _passes(self, tile: Tile, terms: list[IterVar], rest: list[Loop]) -> list[IterVar]:
+        """Cut a long reduction into passes over a block of results: to stream rows in order, or to keep a panel in cache."""
+        problem = self.problem
+        if self.host is not self.stage or not rest or tile.lane_dim in self.reduced or self.fixed:
+            return []
+        first, target = problem.reduced[0], self.context.target
+        if not all(map(is_rectangular, self.axes)):
+            return []
+        inner = problem.terms // first.extent
+        vectors = [operand for operand in problem.operands if operand.moves_with(tile.lane_dim)]
+        is_streaming = not tile.packed and tile.row_dim is None and rest[-1].trips > 1
+        if is_streaming and problem.terms > 64 and any((operand.step(first.last) or 0) > 256 for operand in vectors):
+            depth = self.context.choose(self.stage, "pass", [16, 8, 32])
+        elif tile.row_dim and is_too_deep(self.context, problem.terms):
+            depth = self.context.choose(self.stage, "pass", [1024, 256, 512, 2048])
+        else:
+            return []
+        outer, terms[0] = self.stage.split(terms[0], max(depth // inner, 1))
+        return [outer]
+
+    def _shorten_sums(self, terms: list[IterVar], tile: Tile, width: int) -> list[IterVar]:
+        """Blocks within blocks, so that no accumulator adds up more than a few hundred terms."""
+        whole = self.stage.reduction
+        assert whole is not None
+        first = terms[0]
+        dim = next((dim for dim, loop in self.reduced.items() if loop is first), None)
+        if dim is None or whole.combiner.name != "sum" or whole.combiner.left[0].dtype != "float32":
+            return terms
+        if any(not is_rectangular(axis) for axis in dim.axes):
+            return terms
+        length = self.problem.terms // width if dim.is_static else math.inf
+        has_reuse = tile.row_dim is not None
+        if length <= _TERMS_PER_LANE * (32 if has_reuse else 4):
+            return terms
+        block = max(_TERMS_PER_LANE * (8 if has_reuse else 1) * width * dim.extent // self.problem.terms, 32)
+        outer, inner = self.stage.split(first, block)
+        is_huge = length > _TERMS_PER_LANE * _BLOCKS_PER_LEVEL * 4 and not has_reuse
+        return [*(self.stage.split(outer, _BLOCKS_PER_LEVEL) if is_huge else [outer]), inner, *terms[1:]]
+
+    def _unroll_window(self, tile: Tile, terms: list[IterVar]) -> None:
+        """Write out the innermost reduction loops while the code stays small and the registers suffice."""
+        problem = self.problem
+        size = tile.rows * tile.vectors * problem.operations
+        is_tight = tile.row_dim is not None and tile.rows * tile.vectors > problem.registers // 2
+        if tile.lane_dim in self.reduced or not self.context.choose(self.stage, "unroll", [not is_tight, is_tight]):
+            return
+        for dim, loop in list(self.reduced.items())[::-1]:
+            size *= dim.extent
+            if not dim.is_static or size > _MOST_UNROLLED or all(loop is not term for term in terms):
+                return
+            self.stage.unroll(loop)
+
+    def _share(self, jobs: list[Loop], rest: list[Loop], has_panels: bool) -> None:
+        """Pack a block of panels in the job that uses it, if there are jobs enough. Otherwise pack all beforehand."""
+        context, host = self.context, self.host
+        fresh = [pack for pack in self.packs if pack.stage not in context.constants]
+        count = math.prod(loop.trips for loop in jobs)
+        is_local = has_panels and fresh and self.patch.repeats == 1 and (not self.is_shared or count >= context.threads)
+        if is_local and (not self.is_shared or threads.is_balanced(context, count) or count > 2 * context.threads):
+            for pack in fresh:
+                pack.stage.compute_at(host, jobs[-1].handle)
+                pack.is_placed = True
+            rest = []
+        if self.is_shared:
+            # The loop that an epilogue's reduction is attached to may be fused, but then the tile's place is lost.
+            threads.share(context, host, jobs + rest, self.cycles)
+
+
+def is_too_deep(context: Context, terms: int) -> bool:
+    """Whether one panel of this many terms crowds the second cache."""
+    return terms * 2 * context.target.vector_bytes > context.target.l2_bytes // 2
+
+
+def _row_only_dims(dims: list[Dim], operands: list[Operand], apart: list[Axis], bounds: list[Node]) -> list[Dim]:
+    """Pairs of short axes, such as an image's, that move the same operands."""
+    return [
+        Dim(outer.axes + inner.axes, outer.extent * inner.extent)
+        for outer, inner in zip(dims, dims[1:])
+        if inner.is_static
+        and outer.is_static
+        and inner.extent < 64
+        and inner.axes[0] not in apart
+        and all(operand.moves_with(outer) == operand.moves_with(inner) for operand in operands)
+        and all(bound.free.isdisjoint(outer.axes + inner.axes) for bound in bounds)
+    ]
+
+
+def epilogue_read(context: Context, stage: Stage, reader: Stage) -> tuple[Node, ...] | None:
+    """The index at which `reader` reads each element of `stage` exactly once, if it does no more than that."""
+    if not reader.is_compute or reader.op.reduce_axes:
+        return None
+    found = {(load.indices, load.guard.free) for load in loads(context.values(reader)) if load.buffer in stage.buffers}
+    if len(found) != 1:
+        return None
+    ((indices, guard),) = found
+    pairs = [(own, index) for own, index in zip(stage.op.axes, indices) if own.hi > 0]
+    wanted = [axis for axis in reader.op.axes if axis.hi > 0]
+    is_same = all(isinstance(index, Axis) and index.stop is own.stop for own, index in pairs)
+    if (
+        guard
+        or not is_same
+        or sorted(index.serial for _, index in pairs) != [axis.serial for axis in wanted]
+        or not pairs
+    ):
+        return None
+    return indices

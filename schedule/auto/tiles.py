@@ -1,0 +1,210 @@
+"""The cost model of a reduction's register tile: which axis takes the lanes, which is unrolled, and how far."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from schedule.auto.accesses import Access
+from schedule.auto.context import Dim
+from te.ir.nodes import Axis, Load
+
+_LATENCY = 4.0  # cycles between two updates of one accumulator
+_LOADS_PER_CYCLE = _OPERATIONS_PER_CYCLE = 2.0
+_FOLD = 8.0  # cycles to combine the lanes of one vector
+_MOST_ROWS, _MOST_VECTORS = 14, 8
+
+
+@dataclass
+class Operand:
+    """A tensor that a reduction reads, and the arrays that it comes from once inlined stages are written out."""
+
+    load: Load
+    sources: list[Access]
+    is_constant: bool
+    can_pack: bool
+
+    def moves_with(self, dim: Dim | None) -> bool:
+        return dim is not None and not self.load.free.isdisjoint(dim.axes)
+
+    def step(self, axis: Axis) -> int | None:
+        steps = [source.step(axis) for source in self.sources]
+        return None if None in steps else max(filter(None, steps), default=0)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` x `vectors` registers of accumulators. The lanes run along a reduction axis or a spatial one."""
+
+    lane_dim: Dim
+    vectors: int
+    row_dim: Dim | None
+    rows: int
+    packed: tuple[int, ...]  # the operands to pack, by position
+    cycles: float
+
+    def __repr__(self) -> str:
+        rows = f"{self.rows} of {'.'.join(a.name for a in self.row_dim.axes)} x " if self.row_dim else ""
+        return f"{rows}{self.vectors} vectors of {'.'.join(a.name for a in self.lane_dim.axes)}" + " packed" * bool(
+            self.packed
+        )
+
+
+@dataclass
+class Problem:
+    dims: list[Dim]
+    row_only: list[Dim]  # merged axes that are not contiguous, which will do for rows of scalars
+    reduced: list[Dim]
+    operands: list[Operand]
+    results: list[Access]  # the stores, and the loads of an epilogue
+    operations: float  # per term
+    accumulators: int  # registers per vector of results
+    lanes: int
+    registers: int
+    blocks: dict[Axis, int]
+    repeats: int  # patches that share one packing of what does not move between them
+    l1_bytes: int
+
+    @property
+    def terms(self) -> int:
+        return math.prod(dim.extent for dim in self.reduced)
+
+    @property
+    def points(self) -> int:
+        return math.prod(dim.extent for dim in self.dims)
+
+
+def best_tiles(problem: Problem, count: int) -> list[Tile]:
+    """The cheapest tiles, best first."""
+    return sorted([*_across_elements(problem), *_across_terms(problem)], key=lambda tile: tile.cycles)[:count]
+
+
+def _vector_cost(step: int | None, lanes: int, has_neighbors: bool) -> float:
+    """A vector's cost in loads, when its elements are `step` apart."""
+    if step is not None and step <= 1:
+        return 1
+    if has_neighbors and step is not None:
+        return 4
+    return 1.5 * step if step is not None and step <= 4 else 1.5 * lanes
+
+
+def _pieces(extent: int, size: int, is_static: bool) -> list[tuple[int, float]]:
+    """The sizes of the tiles along an axis, and how many there are of each."""
+    if not is_static:
+        return [(size, extent / size + 0.5)]
+    return [(piece, number) for piece, number in ((size, extent // size), (extent % size, 1)) if piece and number]
+
+
+def _across_elements(problem: Problem) -> Iterator[Tile]:
+    p = problem
+    for lane_dim in p.dims:
+        moving = [operand for operand in p.operands if operand.moves_with(lane_dim)]
+        others = [dim for dim in p.dims + p.row_only if set(dim.axes).isdisjoint(lane_dim.axes)]
+        is_window = p.terms <= 32
+        costs, packed, packing = {}, [], 0.0
+        for position, operand in enumerate(p.operands):
+            if operand.moves_with(lane_dim):
+                is_row = any(operand.step(dim.last) == 1 for dim in p.reduced)
+                cost = _vector_cost(operand.step(lane_dim.last), p.lanes, is_row and is_window)
+                price = _packing_cycles(p, operand, lane_dim, is_row)
+                uses = p.points * p.terms / p.lanes / 6
+                if (
+                    price is not None
+                    and price < uses * (cost - 1 + _strays(p, operand, lane_dim) * 0.5) / _LOADS_PER_CYCLE
+                ):
+                    cost, packing = 1, packing + price
+                    packed.append(position)
+                costs[position] = cost
+        for row_dim in [None, *others]:
+            if row_dim and all(operand.moves_with(row_dim) for operand in moving) and not is_window and moving:
+                continue  # rows that share nothing only add streams
+            if row_dim in p.row_only and any(operand.moves_with(row_dim) for operand in moving):
+                continue
+            yield from _shapes(p, lane_dim, row_dim, costs, tuple(packed), packing)
+
+
+def _strays(p: Problem, operand: Operand, lane_dim: Dim) -> bool:
+    """Whether a tile's walk through `operand` jumps about in more memory than the first cache holds."""
+    size = math.prod(dim.extent for dim in p.dims + p.reduced if operand.moves_with(dim)) * operand.sources[0].itemsize
+    return size > p.l1_bytes and lane_dim.extent > 4 * p.lanes
+
+
+def _packing_cycles(p: Problem, operand: Operand, lane_dim: Dim, is_row: bool) -> float | None:
+    if not operand.can_pack or not operand.sources:
+        return None
+    elements = math.prod(dim.extent for dim in p.dims + p.reduced if operand.moves_with(dim))
+    if elements > 2 * math.prod(extent.hi for extent in operand.load.buffer.shape) and not _is_reused(p, operand, 64):
+        return None  # overlapping windows would be copied many times over
+    if operand.is_constant:
+        return -1.0
+    is_shared = not any(axis in operand.load.free for axis in p.blocks)
+    each = 1.5 if operand.step(lane_dim.last) == 1 else 3.0 if is_row else p.lanes
+    return elements / p.lanes * each / (p.repeats if is_shared else 1)
+
+
+def _is_reused(p: Problem, operand: Operand, times: int) -> bool:
+    return math.prod(dim.extent for dim in p.dims if not operand.moves_with(dim)) >= times
+
+
+def _shapes(
+    p: Problem, lane_dim: Dim, row_dim: Dim | None, costs: dict[int, float], packed: tuple, packing: float
+) -> Iterator[Tile]:
+    per_vector = sum(cost for n, cost in costs.items() if not p.operands[n].moves_with(row_dim))
+    per_cell = sum(cost for n, cost in costs.items() if p.operands[n].moves_with(row_dim))
+    scalars = [operand for n, operand in enumerate(p.operands) if n not in costs]
+    per_row = sum(
+        1 + (operand.load.dtype != "float32" and operand.load.dtype != "float64")
+        for operand in scalars
+        if operand.moves_with(row_dim)
+    )
+    shared = sum(not operand.moves_with(row_dim) for operand in scalars)
+    held = sum(not p.operands[n].moves_with(row_dim) for n in costs) if row_dim else 0
+    finish = sum(
+        _vector_cost(result.step(lane_dim.last), p.lanes, bool(row_dim) and result.step(row_dim.last) == 1)  # type: ignore[union-attr]
+        for result in p.results
+    )
+    height = row_dim.extent if row_dim else 1
+    batch = p.points / lane_dim.extent / height
+    block = p.blocks.get(lane_dim.axes[0]) if packed else None
+    for vectors in range(1, min(_MOST_VECTORS, -(-lane_dim.extent // p.lanes)) + 1):
+        if block is not None and (block == 0 or block % (vectors * p.lanes)):
+            continue
+        widths = _pieces(lane_dim.extent, vectors * p.lanes, lane_dim.is_static)
+        spare = p.registers - held * vectors - shared - (per_row > 0) - min(int(p.operations) // 2, 4)
+        most = min(spare // (vectors * p.accumulators), height, _MOST_ROWS)
+        for rows in range(max(most - 3, 1), max(most, vectors == 1) + 1):
+            heights = _pieces(height, rows, row_dim is None or row_dim.is_static)
+            total = 0.0
+            for width, across in widths:
+                columns = -(-width // p.lanes)
+                for size, down in heights:
+                    cells = size * columns
+                    loading = (columns * per_vector + cells * per_cell + size * per_row + shared) / _LOADS_PER_CYCLE
+                    step = max(cells * p.operations / _OPERATIONS_PER_CYCLE, loading, _LATENCY * (p.terms > 8))
+                    total += across * down * (p.terms * (step + 0.1 * loading + 0.1) + cells * finish + 8)
+            # Of two tiles that are about as fast, the one with less code compiles sooner.
+            bulk = 1 + 0.001 * rows * vectors * len(widths) * len(heights) * (1 + p.operations / 4)
+            yield Tile(lane_dim, vectors, row_dim if rows > 1 else None, rows, packed, (batch * total + packing) * bulk)
+
+
+def _across_terms(p: Problem) -> Iterator[Tile]:
+    """Dot products: the lanes hold partial results, which are folded at the end."""
+    for lane_dim in p.reduced:
+        costs = [_vector_cost(operand.step(lane_dim.last), p.lanes, False) for operand in p.operands]
+        for row_dim in [None, *p.dims]:
+            shared = sum(cost for cost, operand in zip(costs, p.operands) if not operand.moves_with(row_dim))
+            if row_dim and not any(each.moves_with(lane_dim) and not each.moves_with(row_dim) for each in p.operands):
+                continue
+            for rows, vectors in ((4, 2), (4, 1), (2, 2)) if row_dim else ((1, 4), (1, 2), (1, 1)):
+                if (
+                    rows * vectors * p.accumulators > p.registers // 2 + 1
+                    and vectors > 1
+                    or (row_dim and rows > row_dim.extent)
+                ):
+                    continue
+                if vectors > 1 and vectors * p.lanes > lane_dim.extent:
+                    continue
+                loading = vectors * (shared + rows * (sum(costs) - shared)) / _LOADS_PER_CYCLE
+                step = max(rows * vectors * p.operations / _OPERATIONS_PER_CYCLE, loading, _LATENCY) + 0.1 * loading
+                steps = -(-lane_dim.extent // p.lanes) / vectors * p.terms / lane_dim.extent
+                fold = rows * (_FOLD + vectors) * max(p.operations / 2, 1)
+                yield Tile(lane_dim, vectors, row_dim, rows, (), p.points / rows * (steps * step + fold))
