@@ -1,6 +1,6 @@
 """Slices and matrix products of whole tensors."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from te.dtypes import accumulator_dtype, promote_types
 from te.expr import Expr, Size, to_index
@@ -33,7 +33,7 @@ def slice_range(part: slice, size: Size) -> tuple[Size, int, Size]:
     return as_size(start), step, as_size(maximum((span + (abs(step) - 1)) // abs(step), 0))
 
 
-class Row:
+class Row(Expr):
     """`A[i]` inside a compute, which waits for its other indices: `A[i][j]` is `A[i, j]`."""
 
     def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
@@ -43,10 +43,8 @@ class Row:
         return self.tensor[self.indices + (key if isinstance(key, tuple) else (key,))]
 
     @property
-    def dtype(self) -> str:
+    def node(self) -> NoReturn:  # type: ignore[override]
         raise IndexError(f"{self.tensor.name} has {self.tensor.ndim} axes, but got {len(self.indices)} indices")
-
-    node = dtype
 
 
 def subscript(tensor: Tensor, key: tuple[Any, ...]) -> Tensor | Row:

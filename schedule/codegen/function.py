@@ -138,7 +138,8 @@ class Function:
         )
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
-        return self.emit(f"select {condition}, {a}, {b}", a.element, a.lanes)
+        """Marked unpredictable, or LLVM turns a scalar one whose operand comes from memory into a branch."""
+        return self.emit(f"select {condition}, {a}, {b}{', !unpredictable !{}' * (a.lanes == 1)}", a.element, a.lanes)
 
     def convert(self, op: str, value: Value, element: str) -> Value:
         if value.element == element:

@@ -44,6 +44,13 @@ def _innermost(atom: Node) -> tuple[int, int]:
     return max((axis.serial for axis in atom.free if isinstance(axis, Axis)), default=-1), atom.depth
 
 
+def _exact_sum(rest: Node, value: Node, coefficient: int) -> Node | None:
+    """`rest + coefficient * value`, unless writing it down would wrap a constant."""
+    terms, offset = ix.linear(value)
+    largest = max(map(abs, (offset, *terms.values()))) * abs(coefficient) + abs(ix.linear(rest)[1])
+    return ix.combine(((rest, 1), (value, coefficient))) if largest < 1 << 62 and ix.cannot_wrap(value) else None
+
+
 def _highest(node: Node, origin: Node, enough: int, effort: list[int]) -> int:
     if node.hi <= enough or type(node) is Const or effort[0] <= 0 or not ix.cannot_wrap(node):
         return node.hi
@@ -56,7 +63,8 @@ def _highest(node: Node, origin: Node, enough: int, effort: list[int]) -> int:
     def with_atom(value: Node) -> int:
         if not ix.cannot_wrap(value):
             value = Const(atom.hi if upward else atom.lo)
-        return _highest(ix.combine(((rest, 1), (value, coefficient))), origin, enough, effort)
+        total = _exact_sum(rest, value, coefficient)
+        return node.hi if total is None else _highest(total, origin, enough, effort)
 
     match atom:
         case Axis():
@@ -68,7 +76,7 @@ def _highest(node: Node, origin: Node, enough: int, effort: list[int]) -> int:
             found = max(with_atom(a), with_atom(b))
         case Binary(op="floordiv", args=(a, Const(value=d))) if d > 0 and ix.cannot_wrap(a):
             scaled = ix.combine(((rest, d), (a, coefficient)), 0 if upward else coefficient * (1 - d))
-            safe = max(-rest.lo, rest.hi) * d < 1 << 62 and ix.cannot_wrap(scaled)
+            safe = None not in (_exact_sum(ZERO, rest, d), _exact_sum(ZERO, a, coefficient))
             found = _highest(scaled, origin, enough * d + d - 1, effort) // d if safe else node.hi
         case Binary(op="floordiv", args=(a, d)) if coefficient == 1 and ix.is_positive(d, origin):
             excess = ix.add(a, ix.mul(ix.add(rest, -1), d))  # a // d + rest <= 0 exactly when this is negative
@@ -105,9 +113,10 @@ def relax(node: Node, loops: Collection[Node], upward: bool) -> Node:
         atom = max((atom for atom in terms if not atom.free.isdisjoint(loops)), key=_innermost)
         coefficient = terms.pop(atom)
         bound = _relax_atom(atom, loops, upward == (coefficient > 0))
-        if not ix.cannot_wrap(bound):
+        total = _exact_sum(ix.from_terms(terms, offset), bound, coefficient)
+        if total is None:
             return extreme
-        node = ix.combine(((ix.from_terms(terms, offset), 1), (bound, coefficient)))
+        node = total
     return node if ix.cannot_wrap(node) else extreme
 
 

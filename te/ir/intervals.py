@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from te.ir.nodes import Affine, Node
 
 SIZE_LIMIT = 1 << 40  # the longest axis; calls refuse more
-_OFFSET_LIMIT = 1 << 60
+_PRODUCT_LIMIT, _OFFSET_LIMIT = 1 << 56, 1 << 60  # no array comes near these
 
 
 def wrapped(low: int, high: int, dtype: str) -> tuple[int, int]:
@@ -28,10 +28,16 @@ def affine(node: Affine, of_sizes: bool) -> tuple[int, int]:
         else:
             low, high = low + coefficient * atom.hi, high + coefficient * atom.lo
     if of_sizes and max(-low, high) > _OFFSET_LIMIT:
-        terms = zip(node.args, node.coefficients)
-        if all(abs(c) < 1 << 31 and max(-atom.lo, atom.hi) <= SIZE_LIMIT for atom, c in terms):
+        if all(map(_is_offset_term, node.args, node.coefficients)):
             return wrapped(max(low, node.offset - _OFFSET_LIMIT), min(high, node.offset + _OFFSET_LIMIT), "int64")
     return wrapped(low, high, "int64")
+
+
+def _is_offset_term(atom: Node, coefficient: int) -> bool:
+    """Whether a term looks like an index times a stride, and not like a hash, which is meant to wrap."""
+    reach = max(-atom.lo, atom.hi)
+    is_size = reach <= SIZE_LIMIT or getattr(atom, "op", None) == "mul"
+    return reach <= _PRODUCT_LIMIT and abs(coefficient) < (1 << 31 if is_size else 1 << 12)
 
 
 def binary(op: str, a: Node, b: Node, is_offset: bool) -> tuple[int, int]:
@@ -44,8 +50,8 @@ def binary(op: str, a: Node, b: Node, is_offset: bool) -> tuple[int, int]:
             return wrapped(a.lo - b.hi, a.hi - b.lo, dtype)
         case "mul":
             corners = (a.lo * b.lo, a.lo * b.hi, a.hi * b.lo, a.hi * b.hi)
-            if is_offset and min(a.lo, b.lo) >= 0 and max(a.hi, b.hi) <= SIZE_LIMIT:
-                return wrapped(min(corners), min(max(corners), SIZE_LIMIT), dtype)
+            if is_offset and min(a.lo, b.lo) >= 0 and max(a.hi, b.hi) <= _PRODUCT_LIMIT:
+                return wrapped(min(corners), max(min(corners), min(max(corners), _PRODUCT_LIMIT)), dtype)
             return wrapped(min(corners), max(corners), dtype)
         case "min":
             return min(a.lo, b.lo), min(a.hi, b.hi)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from te.dtypes import NUMPY
 from te.ir import index as ix
 from te.ir.nodes import (
     TRUE,
@@ -82,7 +83,7 @@ class Printer:
     def _format(self, node: Node) -> tuple[str, int]:
         match node:
             case Const():
-                return (f"{node.value:.9g}" if "." in f"{node.value:.9g}" else repr(node.value)), _ATOM
+                return str(NUMPY[node.dtype].type(node.value)), _ATOM
             case Var():
                 return label(node.name), _ATOM
             case Affine():
