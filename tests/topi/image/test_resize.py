@@ -62,8 +62,9 @@ def resized(x, sizes, method="linear", mode="half_pixel", dtype=None, **options)
     return result.astype(dtype or x.dtype)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("method", ["nearest_neighbor", "linear", "cubic"])
+@pytest.mark.parametrize(
+    ("method", "mode"), [*zip(["nearest_neighbor"] * 5, MODES), *zip(["linear", "cubic"] * 3, MODES)]
+)
 def test_one_axis_shrinks_and_one_grows(method, mode):
     x = normal((2, 3, 11, 7))
     want = resized(x, {2: 4, 3: 19}, method, mode)

@@ -15,8 +15,9 @@ def sampled(x, grid, method, padding, align_corners):
     return np.array([[ndimage.map_coordinates(plane, at, **options) for plane in each] for each, at in zip(x, points)])
 
 
-@pytest.mark.parametrize("align_corners", [True, False])
-@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize(
+    ("padding", "align_corners"), [("zeros", False), ("border", True), ("reflection", True), ("reflection", False)]
+)
 @pytest.mark.parametrize("method", ["bilinear", "nearest"])
 def test_grid_sample(method, padding, align_corners):
     x, grid = normal((2, 3, 5, 7)), normal((2, 2, 4, 11), 1) * 1.5

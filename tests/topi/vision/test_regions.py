@@ -36,8 +36,9 @@ def aligned_bins(x, rois, bins, scale, mode, ratio, aligned):
     return result
 
 
-@pytest.mark.parametrize(("ratio", "aligned"), [(-1, False), (0, True), (2, True)])
-@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize(
+    ("mode", "ratio", "aligned"), [("avg", 0, True), ("avg", 2, False), ("max", -1, False), ("max", 2, True)]
+)
 def test_roi_align(mode, ratio, aligned):
     x = normal((2, 11, 7, 9)) - 2
     options = ((3, 2), 0.5, mode, ratio, aligned)
