@@ -123,6 +123,7 @@ def definitions(dtype: str) -> Iterator[tuple[str, Fit | list[float]]]:
     yield "exp", exponential(mp.e, by_dtype(5, 11))
     yield "exp2", exponential(mp.mpf(2), by_dtype(5, 11))
     yield "exp10", exponential(mp.mpf(10), by_dtype(6, 11))
+    yield "sigmoid", Fit(lambda r: mp.expm1(-r) / r, lambda r: r * mp.exp(r), -exp_reach, exp_reach, by_dtype(5, 11))
     yield "expm1", Fit(lambda r: (mp.expm1(r) - r) / r**2, lambda r: r, -exp_reach, exp_reach, by_dtype(5, 11))
     yield "sinh", series(lambda r: mp.sinh(r) / r, exp_reach, by_dtype(2, 5))
     yield "cosh", series(mp.cosh, exp_reach, by_dtype(3, 5))

@@ -113,13 +113,36 @@ def ulp_errors(actual: np.ndarray, exact: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(exact), np.where(np.isnan(actual), 0, np.inf), np.where(is_wrong, np.inf, errors))
 
 
+def worst_of_every_float32(name: str, target: str | None) -> float:
+    """The largest error over all 2**32 inputs. Only the float64 kernel is fast enough to be the reference here."""
+    function, low_bits = getattr(te, name), te.reduce_axis((0, 2**20), name="low_bits")
+
+    def error(high_bits: te.Expr) -> te.Expr:
+        x = te.reinterpret("float32", high_bits.astype("uint32") << 20 | low_bits.astype("uint32"))
+        actual, exact = function(x), function(x.astype("float64"))
+        binade = te.reinterpret("float64", te.reinterpret("uint64", exact) & 0x7FF << 52)
+        is_right = (actual == exact.astype("float32")) | (te.isnan(actual) & te.isnan(exact))
+        return te.if_then_else(is_right, 0, abs(actual - exact) * 2**23 / te.maximum(binade, 2.0**-126))
+
+    worst = te.compute((2**12,), lambda high_bits: te.max(error(high_bits), axis=low_bits), name="worst")
+    s = schedule.create_schedule(worst)
+    s[worst].vectorize(low_bits)
+    s[worst].parallel(worst.op.axis[0])
+    return schedule.build(s, [worst], target=target)().max()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("functions", nargs="*", default=list(REFERENCES))
     parser.add_argument("--points", type=int, default=1_000_000)
     parser.add_argument("--target")
+    parser.add_argument("--every-float32", action="store_true", help="try all inputs, for functions of one argument")
     options = parser.parse_args()
     for name in options.functions:
+        if options.every_float32:
+            if arity(name) == 1:
+                print(f"{name:8} {worst_of_every_float32(name, options.target):5.2f}")
+            continue
         cells = []
         for dtype in ("float32", "float64"):
             operands = arguments(name, dtype, options.points)

@@ -64,7 +64,7 @@ def sigmoid(fp: Format, x: Expr) -> Expr:
     lift = _underflow(fp) - fp.bias
     r, biased = reduce(fp, clamp(x, -_underflow(fp) * LN2, 2 * lift * LN2), fp.table("ln2"), _underflow(fp))
     scale = power_of_two(fp, biased)
-    return scale / (scale + polynomial(r, [c * (-1) ** k * 2.0**lift for k, c in enumerate((1, *fp.table("exp")))]))
+    return scale / (scale + polynomial(r, [c * 2.0**lift for c in (1, *fp.table("sigmoid"))]))
 
 
 def tanh(fp: Format, x: Expr) -> Expr:

@@ -99,7 +99,7 @@ _ROOTS: dict[float, Callable[[Expr], Expr]] = {
     0.25: lambda x: sqrt(sqrt(x)),
     -0.25: lambda x: 1 / sqrt(sqrt(x)),
     0.75: lambda x: sqrt(x) * sqrt(sqrt(x)),
-    -0.75: lambda x: 1 / (sqrt(x) * sqrt(sqrt(x))),
+    -0.75: lambda x: select((x == 0) | (x == math.inf), 1, sqrt(sqrt(x))) / x,
 }
 
 
