@@ -83,7 +83,8 @@ def _run(op: Operation, values: Values) -> list[np.ndarray]:
         case ScanOp():
             return _scan(op, values)
         case ProgramOp():
-            local = {**values, **{cell: np.array(values[base]) for cell, base in zip(op.cells, op.bases)}}
+            local = dict(values)
+            local.update((cell, np.array(values[base])) for cell, base in zip(op.cells, op.bases))
             body = op.statements
             for axis in op.axes[::-1]:
                 body = (For(axis, body),)

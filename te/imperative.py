@@ -95,7 +95,8 @@ class Builder:
     def for_range(self, start: Any, stop: Any = None, name: str = "i") -> Iterator[Expr]:
         """`with b.for_range(n) as i:` runs its block for each `i`, in order. The bounds are computed once."""
         limits = (0, start) if stop is None else (start, stop)
-        axis = Axis(str(name), *[self.let(Expr(to_index(limit, f"a bound of {name}"))).node for limit in limits])
+        first, end = (self.let(Expr(to_index(limit, f"a bound of {name}"))).node for limit in limits)
+        axis = Axis(str(name), first, end)
         with self._loop(lambda body: For(axis, body)):
             self._visible.add(axis)
             yield wrap(axis)

@@ -186,7 +186,7 @@ class Evaluator:
             hit = where & active
             if np.any(hit):
                 extra = tuple(range(max(np.ndim(hit) - len(shape), 0)))
-                self._fault(owner, np.any(hit, extra), lambda _, message=describe(hit): message)  # type: ignore[misc]
+                self._fault(owner, np.any(hit, extra), _fixed(describe(hit)))
         return result
 
     def _accumulate(
@@ -217,6 +217,10 @@ class Evaluator:
             return [reducer(totals[0], reducer.reduce(terms, tuple(range(terms.ndim - rank)), wide))]
         step = Evaluator({**self.values, **dict(zip(combiner.left + combiner.right, totals + sources))})
         return [np.where(active, step.value(result), total) for result, total in zip(combiner.results, totals)]
+
+
+def _fixed(message: str) -> Callable[[np.ndarray], str]:
+    return lambda _: message
 
 
 def _describer(name: str, axis: int, size: int, index: np.ndarray) -> Callable[[np.ndarray], str]:

@@ -96,7 +96,7 @@ def constant(array: Any, name: str = "constant", copy: bool = True) -> Tensor:
     """
     array = np.asarray(array)
     dtype = dtype_name(array.dtype)
-    held = np.array(array, NUMPY[dtype], order="C") if copy else np.require(array, NUMPY[dtype], "CA").view()
+    held = np.array(array, NUMPY[dtype], order="C") if copy else np.require(array, NUMPY[dtype], ["C", "A"]).view()
     held.flags.writeable = False
     return ConstantOp(name, shape_nodes(held.shape, f"the constant {name}"), dtype, held).output(0)
 

@@ -29,7 +29,7 @@ _TERMS_PER_JOB = 1 << 14
 
 
 def plan(outputs: Any, target: Target, chooser: Chooser | None = None) -> Schedule:
-    """The rules' schedule. `chooser(name, options)` may overrule each decision, whose first option is the rules' own."""
+    """The rules' schedule. `chooser(name, options)` may overrule each decision; the first option is the default."""
     context = Context(create_schedule(outputs), target, thread_count(), chooser)
     schedule = context.schedule
     for stage in list(schedule.stages):

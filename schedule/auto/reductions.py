@@ -248,11 +248,11 @@ class Reduction:
         return jobs, [*[loop for dim, loop in outer.items() if dim not in batch], Loop(inside, fit)], not is_streaming
 
     def _passes(self, tile: Tile, terms: list[IterVar], rest: list[Loop]) -> list[IterVar]:
-        """Cut a long reduction into passes over a block of results: to stream rows in order, or to keep a panel in cache."""
+        """Cut a long reduction into passes over the results: to stream rows in order, or to keep a panel in cache."""
         problem = self.problem
         if self.host is not self.stage or not rest or tile.lane_dim in self.reduced or self.fixed:
             return []
-        first, target = problem.reduced[0], self.context.target
+        first = problem.reduced[0]
         if not all(map(is_rectangular, self.axes)):
             return []
         inner = problem.terms // first.extent

@@ -264,7 +264,7 @@ class Emitter:
         test, branches = self.value(condition), []
         self._branching += 1
         for holds, branch in ((condition, then), (arith.negate(condition), otherwise)):
-            facts = {part: TRUE for part in arith.conjuncts(holds)} | {arith.negate(holds): FALSE}
+            facts = dict.fromkeys(arith.conjuncts(holds), TRUE) | {arith.negate(holds): FALSE}
             with f.scope(f.name("branch"), is_conditional=True) as scope:
                 branches.append((self.vector(substitute(branch, facts), lanes), scope))
         self._branching -= 1

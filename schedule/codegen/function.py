@@ -121,9 +121,8 @@ class Function:
     def join(self, condition: Value, then: Scope, otherwise: Scope | None, weights: str = "") -> None:
         """Branch to two closed scopes, and go on after them."""
         after = self.name("after")
-        self.line(
-            f"br {condition}, label %{then.lines[0][:-1]}, label %{otherwise.lines[0][:-1] if otherwise else after}{weights}"
-        )
+        first, second = (scope.lines[0].removesuffix(":") if scope else after for scope in (then, otherwise))
+        self.line(f"br {condition}, label %{first}, label %{second}{weights}")
         for branch in filter(None, (then, otherwise)):
             self.scopes[-1].lines += branch.lines
             self.line(f"br label %{after}")

@@ -46,7 +46,7 @@ class Arena:
 
 
 class Code(Emitter):
-    """One function. `arena` points to its scratch, and a thread's own is `thread_bytes * thread` past `thread_arenas`."""
+    """One function. `%arena` is its scratch. A thread's own lies `%thread_bytes * thread` past `%thread_arenas`."""
 
     def __init__(self, module: Module, frame: Value, arena: Arena, thread_arena: Arena) -> None:
         super().__init__(module, frame)

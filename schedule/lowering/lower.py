@@ -13,7 +13,7 @@ from te import Tensor, Variable
 from te.ir import arith
 from te.ir.nodes import TRUE, ZERO, Axis, Buffer, Const, Node, Var
 from te.ir.printer import Printer, label
-from te.ir.stmt import Body, all_expressions, written
+from te.ir.stmt import Body, Stmt, all_expressions, written
 from te.ops import ConstantOp, PlaceholderOp, Requirement, op_of, topological
 
 
@@ -70,7 +70,7 @@ def lower(
     constants = [stage.buffers[0] for stage in placement.stages if isinstance(stage.op, ConstantOp)]
     known, scratch = set(constants), []
     preparation: Body = ()
-    work = []
+    work: list[Stmt] = []
     for stage, body in placement.roots:
         own = [b for b in (*stage.buffers, *placement.nests[stage].spare_buffers) if b not in given]
         if stage.is_compute and len(own) >= len(stage.buffers) and _is_known_at_build(body, own, known):

@@ -31,7 +31,7 @@ def reads_of(buffers: Sequence[Buffer], body: Body) -> list[Load]:
 
 
 def footprint(buffers: Sequence[Buffer], body: Body) -> list[Interval] | None:
-    """A box around all that `body` reads of `buffers`, in terms of what is known before it. None if it reads nothing."""
+    """A box around what `body` reads of `buffers`, in terms of what is known before it. None if it reads nothing."""
     reads = reads_of(buffers, body)
     if not reads:
         return None

@@ -105,7 +105,7 @@ def factor_out(stage: Stage, name: str, loop: Axis, position: int) -> tuple[Comp
         stage.refuse("rfactor", "the bounds of one of its reduction axes use another. Reduce in two computes.")
     others = [each for each in stage.loops if each.is_reduction and each is not loop]
     layout = _lay_out("rfactor", stage, [loop], others)
-    reduced = {axis: layout.values[axis] for axis in whole.axes}
+    reduced: dict[Node, Node] = {axis: layout.values[axis] for axis in whole.axes}
     *sources, where = (only_where(layout.is_valid, node, reduced) for node in (*whole.sources, whole.where))
     rest, where = tuple(layout.axes[each] for each in others), arith.both(layout.is_valid, where)
     partial = Reduce(whole.combiner, rest, tuple(sources), where, whole.combiner.identity, 0, sources[0].dtype)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def script(fresh: Schedule, steps: list[Step]) -> str:
-    """The text of a function that takes the outputs and applies `steps`. They are replayed on `fresh` to name things."""
+    """A function that takes the outputs and applies `steps`. They are replayed on `fresh` to name things."""
     writer = _Writer(fresh)
     for step in steps:
         writer.write(step)

@@ -367,5 +367,7 @@ class Reduce(Node):
         return Reduce(self.combiner, self.axes, self.sources, self.where, self.init, position, dtype)
 
 
-TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
-ZERO, ONE = Const(0), Const(1)
+TRUE: Node = Const(True, "bool")
+FALSE: Node = Const(False, "bool")
+ZERO: Node = Const(0)
+ONE: Node = Const(1)
