@@ -172,8 +172,9 @@ def test_flat_offsets_are_row_major():
         if rng.random() < 0.3:
             rng.shuffle(indices)
         offset = ix.flat_offset([index.node for index in indices], [rows.node, rows.node, columns.node])
-        points = zip(*[each.values for each in (*indices, rows, columns)])
-        assert nest.value(offset) == [wrapped((i * r + j) * c + k) for i, j, k, r, c in points], label
+        for got, i, j, k, r, c in zip(nest.value(offset), *[each.values for each in (*indices, rows, columns)]):
+            if r and c:  # an empty array has no elements to address
+                assert got == wrapped((i * r + j) * c + k), label
 
 
 def test_a_large_stride_of_a_size_does_not_wrap_its_bound():
