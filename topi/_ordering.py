@@ -120,7 +120,7 @@ def smallest(shape: Sequence[te.Size], key: Keys, k: te.Size) -> Keys:
     if not isinstance(k, int):
         return order(shape, key)
     block = 1 << ((length // max(k, 1)).bit_length() // 2) if isinstance(length, int) else 32
-    if block < 4:
+    if isinstance(length, int) and 3 * (length // block + k + k * block) >= 2 * length:  # little would be saved
         return order(shape, key)
 
     def padded(row: Sequence[te.Expr], at: te.Expr) -> te.Expr:
