@@ -125,7 +125,7 @@ class Domain:
                 if position <= last and constraint.is_spatial != loop.is_reduction:
                     limit = _limit(constraint.slack, draft, drafts[position + 1 :], is_last=position == last)
                 if limit and limit[0]:
-                    stop = _tighter(stop, final(limit[1]))
+                    stop = bounds.lesser(stop, final(limit[1]))
                 elif limit and kind is Kind.SERIAL:
                     start = ix.maximum(start, final(limit[1]))
                 elif position == last:
@@ -157,7 +157,3 @@ def _limit(slack: Node, draft: Axis, inner: Sequence[Axis], is_last: bool) -> tu
         return None
     rest = ix.combine(((best, 1), (draft, -step)))
     return (True, ix.add(ix.floordiv(rest, -step), 1)) if step < 0 else (False, ix.mul(ix.floordiv(rest, step), -1))
-
-
-def _tighter(stop: Node, limit: Node) -> Node:
-    return stop if bounds.proves_less(stop, ix.add(limit, 1)) else ix.minimum(stop, limit)

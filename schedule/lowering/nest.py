@@ -18,10 +18,11 @@ from schedule.target import Target
 from te.dtypes import is_float
 from te.ir import arith
 from te.ir import index as ix
-from te.ir.nodes import TRUE, ZERO, Axis, Buffer, Const, Load, Node, Reduce
+from te.ir.nodes import DATA, ONE, TRUE, ZERO, Axis, Buffer, Combiner, Const, Load, Node, Reduce, Var
 from te.ir.stmt import Allocate, Body, For, Kind, Store, guarded, map_expressions
 from te.ir.walk import Substitution, combined
 from te.ops import shared_reduction
+from te.reduction import BUILT_IN
 
 _SHORTEST_BLOCK = 32
 
@@ -50,6 +51,8 @@ class Nest:
         self.spare_buffers: list[Buffer] = []  # shaped like the stage, for totals that its results cannot hold
         self.values = tuple(map(inline, stage.values))
         reduction = shared_reduction(self.values) if stage.op.reduce_axes else None
+        if reduction and reduction.dtype == "bool" and reduction.combiner.name in BUILT_IN:
+            reduction = _on_masks(reduction, target)
         self.domain = Domain(stage, region, reduction)
         self.finals: dict[Node, Node] = {}
         self.levels = self.domain.nest(stage.loops, self.finals)
@@ -83,7 +86,12 @@ class Nest:
                 self.sites[level.loop].body = body
                 body = (self.sites[level.loop],)  # type: ignore[assignment]
             body = expand_reductions(guarded(arith.all_of(level.conditions), body), only_outermost=True)
-            body = expand_reductions((For(level.axis, body, level.kind),), only_outermost=True)
+            if (
+                level.axis.stop is not ONE
+                or self.domain.drafts[level.loop].stop is not ONE
+                or level.axis.start is not ZERO
+            ):
+                body = expand_reductions((For(level.axis, body, level.kind),), only_outermost=True)
         return body
 
     def _over_elements(self, start: int, work: Callable[[Substitution, list[Level]], Body]) -> Body:
@@ -216,6 +224,22 @@ class Nest:
 
 def _store(targets: Sequence[Load], values: Any) -> Body:
     return expand_reductions((Store(tuple(targets), tuple(values)),))
+
+
+def _on_masks(reduction: Reduce, target: Target) -> Reduce:
+    """`any` and `all` on integers of all zeros or all ones, which is how a comparison leaves a vector register."""
+    dtype = f"int{8 * target.vector_bytes // native_lanes(reduction.sources, target)}"
+
+    def mask(value: Node) -> Node:
+        return arith.select(value, Const(-1, dtype), Const(0, dtype))
+
+    a, b = Var("a", dtype, DATA), Var("b", dtype, DATA)
+    (identity,) = reduction.combiner.identity
+    combiner = Combiner(
+        "masks", (a,), (b,), (arith.binary("and" if identity is TRUE else "or", a, b),), (mask(identity),)
+    )
+    sources, init = (mask(reduction.sources[0]),), (mask(reduction.init[0]),)
+    return Reduce(combiner, reduction.axes, sources, reduction.where, init, 0, dtype)
 
 
 def _settle_kinds(stage: Stage, levels: list[Level], outer: tuple[Level, ...]) -> None:

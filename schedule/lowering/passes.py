@@ -10,7 +10,7 @@ from schedule.lowering.vectorize import Vectorizer
 from schedule.target import Target
 from te.ir import arith
 from te.ir import index as ix
-from te.ir.nodes import DATA, Binary, Buffer, Load, Node
+from te.ir.nodes import CALL, DATA, Binary, Buffer, Load, Node
 from te.ir.stmt import Allocate, Body, Let, Stmt, Store, map_expressions, statements, with_bodies
 from te.ir.walk import Rewriter, Substitution
 
@@ -62,7 +62,7 @@ class Passes:
 
 
 def _holds_data(node: Node) -> int:
-    return node.flags & DATA or node.depth > 2
+    return node.flags & (DATA | CALL)
 
 
 def _fuse_multiply_add(node: Node) -> Node:

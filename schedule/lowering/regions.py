@@ -10,9 +10,9 @@ from schedule.steps.loops import UNBOUNDED, capacity
 from te.hoisting import may_leave_bounds
 from te.ir import arith, bounds
 from te.ir import index as ix
-from te.ir.nodes import CHECK, DATA, LOOP, REDUCE, ZERO, Axis, Buffer, Const, Load, Node
+from te.ir.nodes import CHECK, DATA, LOOP, REDUCE, ZERO, Axis, Binary, Buffer, Const, Load, Node
 from te.ir.stmt import Body, For, Kind, Let, Prefetch, expressions, statements
-from te.ir.walk import postorder, substitute
+from te.ir.walk import Rewriter, Substitution, postorder, substitute
 from te.ops import ConstantOp, PlaceholderOp
 
 
@@ -35,18 +35,50 @@ def footprint(buffers: Sequence[Buffer], body: Body) -> list[Interval] | None:
     reads = reads_of(buffers, body)
     if not reads:
         return None
-    changing: set = {stmt.axis for stmt in statements(body) if isinstance(stmt, For)}
-    changing |= {stmt.var for stmt in statements(body) if isinstance(stmt, Let)}
-    for item in frozenset().union(*[read.free for read in reads]):
-        if isinstance(item, Buffer) and not isinstance(item.op, PlaceholderOp | ConstantOp):
-            changing.add(item)
+    whole = _without_tails([stmt.axis for stmt in statements(body) if isinstance(stmt, For)])
+    changing: set = {*whole.replacements.values(), *[stmt.var for stmt in statements(body) if isinstance(stmt, Let)]}
+    changing |= {item for read in reads for item in read.free if _is_scratch(item)}
     box = []
-    for axis, extent in enumerate(buffers[0].shape):
+    for axis, size in enumerate(buffers[0].shape):
         indices = list(dict.fromkeys(read.indices[axis] for read in reads))
-        low = functools.reduce(ix.minimum, [bounds.relax(index, changing, upward=False) for index in indices])
-        high = functools.reduce(ix.maximum, [bounds.relax(index, changing, upward=True) for index in indices])
-        box.append(_usable(low, high, extent))
+        low = functools.reduce(bounds.lesser, [bounds.relax(whole(index), changing, upward=False) for index in indices])
+        high = functools.reduce(
+            bounds.greater, [bounds.relax(whole(index), changing, upward=True) for index in indices]
+        )
+        if isinstance(reach := ix.sub(high, low), Const) and reach.value < UNBOUNDED:
+            # A split that does not divide overshoots, which the true bounds of the loops show.
+            high = ix.add(low, min(reach.value, max(bounds.highest(ix.sub(index, low)) for index in indices)))
+        box.append(_usable(low, high, size))
     return box
+
+
+def _without_tails(loops: list[Axis]) -> Substitution:
+    """Puts in the place of each loop one that always runs in full. Clipping to the tensor brings the tail back, once."""
+
+    def full(node: Node) -> Node:
+        if isinstance(node, Binary) and node.op == "min" and _shrinks(node.args[0]) != _shrinks(node.args[1]):
+            return node.args[_shrinks(node.args[0])]
+        return node
+
+    def stop_of(stop: Node) -> Node:
+        stop = lengthen(stop)
+        return Const(stop.hi) if _shrinks(stop) and stop.hi < UNBOUNDED and not stop.flags & DATA else stop
+
+    lengthen = Rewriter(full, lambda node: node.flags & LOOP and not node.flags & DATA)
+    twins: dict[Node, Node] = {}
+    for loop in loops:
+        start, stop = substitute(loop.start, twins), stop_of(substitute(loop.stop, twins))
+        twins[loop] = loop if (start, stop) == (loop.start, loop.stop) else Axis(loop.name, start, stop)
+    return Substitution(twins)
+
+
+def _shrinks(bound: Node) -> bool:
+    """Whether a bound falls as the loops around it advance, as what is left of an axis does."""
+    terms = [(atom, c) for atom, c in ix.linear(bound)[0].items() if atom.flags & LOOP]
+    parts = [
+        arg for atom, _ in terms if isinstance(atom, Binary) and atom.op in ("min", "floordiv") for arg in atom.args
+    ]
+    return any(c < 0 for _, c in terms) or any(map(_shrinks, parts))
 
 
 def _usable(low: Node, high: Node, size: Node) -> Interval:
@@ -57,11 +89,11 @@ def _is_usable(bound: Node) -> bool:
     """A bound is computed before the body, where the conditions that protect the body's own loads may not hold."""
     if max(-bound.lo, bound.hi) > 1 << 61 or bound.flags & (CHECK | REDUCE):
         return False
-    return not bound.flags & DATA or not (may_leave_bounds([bound]) or _reads_scratch(bound))
+    return not bound.flags & DATA or not (may_leave_bounds([bound]) or any(map(_is_scratch, bound.free)))
 
 
-def _reads_scratch(node: Node) -> bool:
-    return any(isinstance(item, Buffer) and not isinstance(item.op, PlaceholderOp | ConstantOp) for item in node.free)
+def _is_scratch(item: object) -> bool:
+    return isinstance(item, Buffer) and not isinstance(item.op, PlaceholderOp | ConstantOp)
 
 
 def clip(interval: Interval, size: Node) -> Span:

@@ -104,10 +104,7 @@ def _two_versions(loop: For, hope: _Hope, versions: int) -> Body:
     # The edge comes last, so two loops need no test.
     rest = ix.combine(((slacks[0], 1), (axis, -step)))
     middle = ix.add(ix.floordiv(rest, -step), 1)
-    if not bounds.proves_less(axis.start, ix.add(middle, 1)):
-        middle = ix.maximum(middle, axis.start)
-    if not bounds.proves_less(middle, ix.add(axis.stop, 1)):
-        middle = ix.minimum(middle, axis.stop)
+    middle = bounds.lesser(bounds.greater(middle, axis.start), axis.stop)
     return part_of(For(axis, usual), axis.start, middle) + part_of(For(axis, edge), middle, axis.stop)
 
 

@@ -39,6 +39,16 @@ def proves_less(a: Node, b: Node, facts: Iterable[Node] = ()) -> bool:
     return gap is not None and proves_nonnegative(ix.add(gap, -1), facts)
 
 
+def lesser(a: Node, b: Node) -> Node:
+    """`min(a, b)`, or just the one that is provably no greater."""
+    return a if proves_less(a, ix.add(b, 1)) else b if proves_less(b, ix.add(a, 1)) else ix.minimum(a, b)
+
+
+def greater(a: Node, b: Node) -> Node:
+    """`max(a, b)`, or just the one that is provably no less."""
+    return b if proves_less(a, ix.add(b, 1)) else a if proves_less(b, ix.add(a, 1)) else ix.maximum(a, b)
+
+
 def _innermost(atom: Node) -> tuple[int, int]:
     """Inner loops go first, since their bounds use outer ones; and compound atoms go before their variables."""
     return max((axis.serial for axis in atom.free if isinstance(axis, Axis)), default=-1), atom.depth
