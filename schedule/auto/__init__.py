@@ -3,10 +3,12 @@
 from typing import Any
 
 from schedule.auto.plan import plan
+from schedule.records import tuned_schedule
 from schedule.steps.schedule import Schedule
 from schedule.target import Target, resolve_target
 
 
 def auto_schedule(outputs: Any, target: Target | str | None = None) -> Schedule:
-    """A fast schedule, found with no measuring. `print` it to see its steps."""
-    return plan(outputs, resolve_target(target))
+    """A fast schedule with no measuring: the one that `tune` stored, or the rules' own. `print` shows its steps."""
+    target = resolve_target(target)
+    return tuned_schedule(outputs, target) or plan(outputs, target)

@@ -1,12 +1,14 @@
 """What the rules know about a stage: how its loads move with its axes, and what its arithmetic costs."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from schedule.steps.stage import Stage
 from te.dtypes import BYTES, HALVES, is_float
 from te.ir import index as ix
-from te.ir.nodes import DATA, ZERO, Affine, Axis, Binary, Buffer, Call, Cast, Const, Load, Node, Reduce, Var
-from te.ir.walk import postorder, substitute
+from te.ir.nodes import DATA, Affine, Axis, Binary, Buffer, Call, Cast, Const, Load, Node, Reduce, Var
+from te.ir.walk import loads, postorder, substitute
 
 NOMINAL_SIZE = 256  # what the rules assume of a symbolic size
 _CHEAP_CALLS = {
@@ -39,6 +41,10 @@ def nominal(node: Node) -> int:
 
 def extent_of(axis: Axis) -> int:
     return max(nominal(ix.sub(axis.stop, axis.start)), 1)
+
+
+def points_of(axes: Iterable[Axis]) -> int:
+    return math.prod(map(extent_of, axes))
 
 
 def is_static(axis: Axis) -> bool:
@@ -136,5 +142,9 @@ def uses_as_value(values: Sequence[Node], axes: Iterable[Axis]) -> bool:
     return any(node in wanted for node in found)
 
 
-def starts_at_zero(axis: Axis) -> bool:
-    return axis.start is ZERO
+def has_reuse(stage: Stage) -> bool:
+    """Whether a register tile would save loads: two axes each leave alone some operand that the reduction moves."""
+    whole = stage.reduction
+    moving = [load for load in loads(whole.sources) if not load.free.isdisjoint(whole.axes)] if whole else []
+    idle = [frozenset(axis for axis in stage.op.axes if axis.hi > 0 and axis not in load.free) for load in moving]
+    return len(set(filter(None, idle))) > 1

@@ -26,6 +26,7 @@ class Context:
         self.outputs = [schedule[op] for op in schedule.outputs]
         self.constants: set[Stage] = set()  # what is known at build time
         self.readers: dict[Stage, list[Stage]] = {}  # through inlined stages
+        self.done: set[Stage] = set()
         self.inline: Callable[[Node], Node] = inliner([])
 
     def choose(self, stage: Stage, subject: str, options: Sequence[T]) -> T:
@@ -35,6 +36,12 @@ class Context:
     def values(self, stage: Stage) -> tuple[Node, ...]:
         """What `stage` computes, with inlined stages written out."""
         return tuple(map(self.inline, stage.values))
+
+    def is_free(self, stage: Stage) -> bool:
+        """Whether the stage can still move into a reader's loops."""
+        return stage.is_compute and not (
+            stage.owner or stage in self.done or stage in self.outputs or stage in self.constants
+        )
 
     def is_constant(self, load: Load) -> bool:
         return load.buffer.op is not None and self.schedule.producer(load.buffer) in self.constants

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from schedule.auto.accesses import Access, extent_of, operations
+from schedule.auto.accesses import Access, operations, points_of
 from schedule.auto.context import Context
 from schedule.lowering.inlining import inliner
 from schedule.steps.stage import Stage
@@ -80,11 +80,11 @@ def _evaluations(host: Stage, use: Load) -> float:
     inner = [item for item in use.free if isinstance(item, Axis) and item not in axes]
     while axes and axes[-1] not in use.free and not inner and not host.op.reduce_axes:
         axes.pop()
-    return math.prod(map(extent_of, axes + inner))
+    return points_of(axes + inner)
 
 
 def _pays(context: Context, stage: Stage, uses: list[tuple[Stage, Load]], cost: float) -> bool:
-    points = math.prod(map(extent_of, stage.op.axes))
+    points = points_of(stage.op.axes)
     repeats = sum(_evaluations(host, use) for host, use in uses) / points
     reads = loads(stage.values)
     if stage in context.constants and cost and points <= _elements_read(reads) + (1 << 16):
@@ -92,9 +92,12 @@ def _pays(context: Context, stage: Stage, uses: list[tuple[Stage, Load]], cost: 
     if repeats <= 1:
         return not (cost > _STORE_AND_LOAD and _runs_scalar(stage, uses))
     is_padding = any(value.flags & GUARD for value in stage.values)
-    has_reuse = any(math.prod(map(extent_of, host.op.reduce_axes)) > _SMALL_WINDOW for host, _ in uses)
+    has_reuse = any(points_of(host.op.reduce_axes) > _SMALL_WINDOW for host, _ in uses)
     if is_padding and repeats > 2:
         return False
+    if any(use.guard.flags & DATA or any(index.flags & DATA for index in use.indices) for _, use in uses):
+        if repeats > 2 and stage.op.axes and any(Access(read).step(stage.op.axes[-1]) not in (0, 1) for read in reads):
+            return False  # it puts in order what would otherwise be gathered
     if has_reuse and repeats > 4 and (cost or _is_tangled(stage, uses)):
         return False
     return (cost + max(len(reads) - 1, 0) / 2) * (repeats - 1) <= _STORE_AND_LOAD * (1 + len(uses) // 2)
@@ -107,7 +110,7 @@ def _elements_read(reads: list[Load]) -> int:
 
 def _runs_scalar(stage: Stage, uses: list[tuple[Stage, Load]]) -> bool:
     """Whether a reader would compute it one element at a time, where a stage of its own would use vectors."""
-    is_long = bool(stage.op.axes) and math.prod(map(extent_of, stage.op.axes)) >= 8
+    is_long = bool(stage.op.axes) and points_of(stage.op.axes) >= 8
     return is_long and any(
         not host.is_compute
         or (host.op.axes and host.op.axes[-1] not in use.free and not host.op.reduce_axes and not use.flags & DATA)

@@ -4,111 +4,170 @@ This covers softmax and the norms, attention, whose score matrix never exists, a
 """
 
 import math
-from dataclasses import dataclass, field
 
-from schedule.auto.accesses import extent_of, is_static
-from schedule.auto.context import Context
+from schedule.auto import threads
+from schedule.auto.accesses import accesses_of, extent_of, has_reuse, is_static, nominal, operations, points_of
+from schedule.auto.context import Context, Patch, arrange
+from schedule.auto.members import Member, best_depth, followers
+from schedule.auto.patches import reduction_under, schedule_packs, schedule_patch
+from schedule.auto.pointwise import cycles_per_point
+from schedule.auto.reductions import Pack
+from schedule.auto.threads import Loop
+from schedule.lowering.widths import native_lanes
 from schedule.steps.stage import Stage
 from te.dtypes import BYTES
-from te.ir import index as ix
-from te.ir.nodes import DATA, Axis, Load
+from te.expr import wrap_axis
+from te.ir.nodes import DATA, Buffer
 from te.ir.walk import loads
+from te.ops import tensor_of
+
+_SHORT_ROW = 24
+_MOST_UNROLLED = 1500  # operations
+_TILED_ROWS = (48, 24, 12)  # multiples of the likely heights of a register tile
+_MOST_STREAMS = 6
 
 
-@dataclass
-class Member:
-    """A stage, and how it follows the leading axes of the pipeline's last stage."""
-
-    stage: Stage
-    images: list[Axis]  # its own axis for each of those, as far as it follows them
-    halos: list[bool] = field(default_factory=list)  # whether neighbors are read along that axis
-
-    def points(self, depth: int) -> int:
-        """Its elements for one point of the first `depth` axes."""
-        return math.prod(extent_of(axis) for axis in self.stage.op.axes if axis not in self.images[:depth])
-
-    def bytes(self, depth: int) -> int:
-        return self.points(depth) * sum(BYTES[buffer.dtype] for buffer in self.stage.buffers)
-
-    def terms(self) -> int:
-        return math.prod(map(extent_of, self.stage.op.reduce_axes))
+def schedule_pipeline(context: Context, root: Stage, earlier: list[Stage]) -> bool:
+    """Run the producers of `root` inside its outer loops, if that pays."""
+    if root in context.constants:
+        return False
+    members, own = followers(context, root, earlier), reduction_under(context, root)
+    has_tiles = any(has_reuse(member.stage) for member in members)
+    depth = best_depth(context, members[0], [member for member in members[1:] if member.stage is not own], has_tiles)
+    depth = context.choose(root, "pipeline", [depth, 0])
+    if depth:
+        _Pipeline(context, [member for member in members if len(member.images) >= depth], depth)
+    return depth > 0
 
 
-def followers(context: Context, root: Stage, candidates: list[Stage]) -> list[Member]:
-    """`root`, then each candidate that only members read and that follows at least one axis. Readers come first."""
-    leading = [axis for axis in root.op.axes if axis.hi > 0]
-    members = {root: Member(root, leading, [False] * len(leading))}
-    wanted = {context.schedule.producer(load.buffer) for load in _reads(context, root)}
-    for stage in candidates:
-        if not wanted:
-            break
-        if stage in wanted:
-            wanted.remove(stage)
-            if all(reader in members for reader in context.readers[stage]) and (
-                member := _follow(context, stage, members)
-            ):
-                members[stage] = member
-                wanted |= {context.schedule.producer(load.buffer) for load in _reads(context, stage)}
-    return list(members.values())
+class _Pipeline:
+    """The first `depth` axes of the last stage become outer loops. The last of them, the rows, comes in blocks."""
 
+    def __init__(self, context: Context, members: list[Member], depth: int) -> None:
+        self.context, self.members, self.depth = context, members, depth
+        self.root, self.axes = members[0].stage, members[0].images[:depth]
+        self.has_tiles = any(has_reuse(member.stage) for member in members)
+        self.has_halo = any(member.halos[depth - 1] for member in members)
+        self.values = [value for member in members for value in context.values(member.stage)]
+        self.lanes = native_lanes(self.values, context.target)
+        self.cycles = sum(map(self._cycles, members))
+        is_fixed = all(is_static(axis) for each in members for axis in each.stage.op.axes + each.stage.op.reduce_axes)
+        self.is_shared = threads.wants_threads(context, self.root, self.cycles, is_fixed)
 
-def _reads(context: Context, stage: Stage) -> list[Load]:
-    return [load for load in loads(context.values(stage)) if not context.schedule.producer(load.buffer).is_input]
+        *batches, rows = self.axes
+        is_short = self._has_short_rows()
+        self.block = self.lanes if is_short else self._block()
+        blocks, self.rows = self.root.split(wrap_axis(rows), self.block)
+        self.outer = [Loop(wrap_axis(axis), extent_of(axis), is_static(axis)) for axis in batches]
+        self.outer.append(Loop(blocks, -(-extent_of(rows) // self.block), is_static(rows)))
+        inner = self.root.loops[self.root.loops.index(self.rows.node) :]
+        arrange(self.root, [*[loop.handle for loop in self.outer], *map(wrap_axis, inner)])
+        self._share(self._across_rows() if is_short else self._along_rows())
 
+    def _cycles(self, member: Member) -> float:
+        stage, context = member.stage, self.context
+        values = [context.inline(value) for value in (stage.reduction.sources if stage.reduction else stage.values)]
+        each = 0.5 / self.lanes if has_reuse(stage) else cycles_per_point(context, values, accesses_of(values))
+        return points_of(stage.op.axes + stage.op.reduce_axes) * each
 
-def _follow(context: Context, stage: Stage, members: dict[Stage, Member]) -> Member | None:
-    uses = [
-        (members[reader], load)
-        for reader in context.readers[stage]
-        for load in _reads(context, reader)
-        if load.buffer in stage.buffers
-    ]
-    member = Member(stage, [])
-    for depth in range(min((len(reader.images) for reader, _ in uses), default=0)):
-        places, has_halo = set(), False
-        for reader, load in uses:
-            axis = reader.images[depth]
-            moving = [n for n, index in enumerate(load.indices) if axis in index.free]
-            if len(moving) != 1:
-                return member if member.images else None
-            index = load.indices[moving[0]]
-            reach = ix.combine(((index, 1), (axis, -(ix.coefficient_of(index, axis) or 0))))
-            if reach.flags & DATA or reach.hi - reach.lo > 16 or axis in reach.free:
-                return member if member.images else None
-            places.add(moving[0])
-            has_halo |= index is not axis or reader.halos[depth]
-        if len(places) != 1 or (image := stage.op.axes[places.pop()]) in member.images:
-            break
-        member.images.append(image)
-        member.halos.append(has_halo)
-    return member if member.images else None
+    def _has_short_rows(self) -> bool:
+        """Whether a row is too short to fill vectors, so that each lane should take a row of its own."""
+        inner = [[*member.inner_axes(self.depth), *member.stage.op.reduce_axes] for member in self.members]
+        if self.has_tiles or self.has_halo or not all(is_static(axis) for axes in inner for axis in axes):
+            return False
+        longest = max(map(points_of, inner))
+        fits = longest <= _SHORT_ROW and longest * operations(self.values) <= _MOST_UNROLLED
+        pays = fits and extent_of(self.axes[-1]) >= self.lanes
+        return self.context.choose(self.root, "rows across lanes", [pays, fits and not pays])
 
+    def _block(self) -> int:
+        """The rows that go through the pipeline together."""
+        context, target, extent = self.context, self.context.target, extent_of(self.axes[-1])
+        row_bytes = max(sum(member.bytes(self.depth) for member in self.members), 1)
+        if self.has_halo:
+            rows = max(target.l2_bytes // 4 // row_bytes, 8)
+        elif self.has_tiles and sum(axis.hi > 0 for axis in self.members[0].inner_axes(self.depth)) < 2:
+            heights = [extent] * is_static(self.axes[-1]) + list(_TILED_ROWS)
+            rows = next((n for n in heights if n * row_bytes <= target.l2_bytes // 2), _TILED_ROWS[-1])
+        else:
+            rows = 1 << min(max(target.l1_bytes // 2 // row_bytes, 1), 1024).bit_length() - 1
+        share = extent * points_of(self.axes[:-1]) // (context.threads * 4)
+        if self.is_shared and share < rows:
+            rows = next((n for n in _TILED_ROWS if n <= share), max(share, 1)) if self.has_tiles else max(share, 1)
+        rows = context.choose(self.root, "rows", [rows, *filter(None, (rows // 4, rows // 2, rows * 2, rows * 4))])
+        return min(rows, extent) if is_static(self.axes[-1]) else rows
 
-def best_depth(context: Context, members: list[Member], has_tiles: bool) -> int:
-    """How many leading axes the pipeline's outer loops take: the depth that keeps the most data in cache. 0 is none."""
-    root, best, best_saving = members[0], 0, 0.0
-    deepest = max((len(member.images) for member in members[1:]), default=0)
-    for depth in range(deepest, 0, -1):
-        inside = at_depth(members, depth)[1:]
-        if not inside:
-            continue
-        saving: float = sum(member.bytes(0) for member in inside)
-        if sum(member.bytes(depth) for member in inside) > context.target.l2_bytes // 2 or not all(
-            is_static(axis) for member in inside for axis in member.images[depth:]
-        ):
-            saving /= 8
-        if any(member.halos[depth - 1] for member in inside):
-            saving *= 0.9
-        jobs = math.prod(map(extent_of, root.images[:depth]))
-        if saving > best_saving and (
-            jobs >= context.threads * (64 if has_tiles and depth > 1 else 2)
-            or not has_tiles
-            and jobs >= context.threads
-        ):
-            best, best_saving = depth, saving
-    return best
+    def _across_rows(self) -> list[tuple[Pack, int]]:
+        self.root.vectorize(self.rows)
+        for member in self.members:
+            stage = member.stage
+            self.context.done.add(stage)
+            for axis in (*member.inner_axes(self.depth), *stage.op.reduce_axes):
+                stage.unroll(wrap_axis(axis))
+            if stage is not self.root:
+                stage.compute_at(self.root, self.rows)
+        return []
 
+    def _along_rows(self) -> list[tuple[Pack, int]]:
+        """Place and tile each member. Returns their packs, each with the number of outer loops that it changes with."""
+        self._prefetch()
+        packs = []
+        for member in self.members:
+            if member.stage not in self.context.done:
+                for pack in schedule_patch(self.context, self._place(member)):
+                    moves = [n + 1 for n, axis in enumerate(member.images[: self.depth]) if axis in pack.axes]
+                    packs.append((pack, max(moves, default=0)))
+        return packs
 
-def at_depth(members: list[Member], depth: int) -> list[Member]:
-    """The members that follow the first `depth` axes, with neighbors read along the last of them at most."""
-    return [member for member in members if len(member.images) >= depth]
+    def _place(self, member: Member) -> Patch:
+        patch, rows = Patch.whole(member.stage), member.images[self.depth - 1]
+        patch.may_thread, patch.repeats = False, self.outer[-1].trips
+        for axis, has_halo in zip(member.images[: self.depth], member.halos):
+            patch.extents[axis] = (self.block if axis is rows else 1) + 2 * has_halo
+            patch.blocks[axis] = 0 if has_halo else patch.extents[axis]
+            if patch.extents[axis] == 1:
+                patch.loops.pop(axis, None)
+        if member.stage is not self.root:
+            member.stage.compute_at(self.root, self.outer[-1].handle)
+        elif rows in patch.loops:
+            patch.loops[rows] = self.rows
+        return patch
+
+    def _prefetch(self) -> None:
+        """A pipeline waits for memory in its first and last stage only. Fetching ahead overlaps that with the rest."""
+        context, blocks = self.context, self.outer[-1]
+        batch = self.outer[-2] if self.depth > 1 and blocks.trips <= 4 else None
+        rows = batch if batch and blocks.trips == 1 else blocks
+        streams: dict[Buffer, Loop] = {self.root.buffers[0]: rows}
+        inside = {buffer for member in self.members for buffer in member.stage.buffers}
+        for member in self.members:
+            for load in loads(context.values(member.stage)):
+                *with_batches, with_rows = (axis in load.free for axis in member.images[: self.depth])
+                is_steady = load.buffer not in inside and not any(index.flags & DATA for index in load.indices)
+                if is_steady and all(with_batches) and (loop := rows if with_rows else batch):
+                    streams.setdefault(load.buffer, loop)
+        size = sum(math.prod(map(nominal, buffer.shape)) * BYTES[buffer.dtype] for buffer in streams)
+        is_far = size > context.target.l2_bytes * context.threads and len(streams) <= _MOST_STREAMS
+        pays = is_far and self.cycles > size / 5 and not self.has_halo
+        if context.choose(self.root, "prefetch", [pays, is_far and not pays]):
+            for buffer, loop in streams.items():
+                self.root.prefetch(tensor_of(buffer), loop.handle, 1)
+
+    def _share(self, packs: list[tuple[Pack, int]]) -> None:
+        """A pack that serves all blocks of one batch is made by the thread that runs them, if batches are enough."""
+        context, shared = self.context, self.outer
+        batches = math.prod(loop.trips for loop in self.outer[:-1] if loop.is_static)
+        is_by_batch = self.depth > 1 and (not self.is_shared or threads.is_balanced(context, batches))
+        for pack, depth in packs:
+            sources = [context.schedule.producer(load.buffer) for load in loads(context.values(pack.stage))]
+            if depth == self.depth or any(source.computed_at for source in sources):
+                place = self.outer[-1]
+            elif depth and (is_by_batch or self.outer[-1].trips == 1) and pack.stage not in context.constants:
+                place, shared = self.outer[-2], self.outer[:-1]
+            else:
+                continue
+            if pack.stage not in context.constants:
+                pack.stage.compute_at(self.root, place.handle)
+        if self.is_shared:
+            threads.share(context, self.root, shared)
+        schedule_packs(context, [pack for pack, _ in packs])

@@ -6,11 +6,11 @@ from schedule.auto import threads
 from schedule.auto.accesses import Access, accesses_of, operations
 from schedule.auto.context import Context, Dim, Patch, arrange, contiguous_dims, fuse
 from schedule.auto.threads import Loop
-from schedule.lowering.widths import native_lanes
+from schedule.lowering.widths import CACHE_LINE, native_lanes
 from te.dtypes import BYTES
-from te.ir.nodes import DATA, Load
+from te.ir import index as ix
+from te.ir.nodes import DATA, ZERO, Load
 
-_CACHE_LINE = 64
 _MOST_UNROLLED = 400  # operations
 
 
@@ -45,10 +45,14 @@ def schedule_pointwise(context: Context, patch: Patch) -> None:
     elif across is not None and not period and size * 16 <= _MOST_UNROLLED * 2:
         loops = _tile_transpose(context, patch, loops, across, lanes, BYTES[values[0].dtype])
         if is_shared:
-            threads.share(context, stage, loops, cycles)
+            threads.share(context, stage, loops)
         return
 
-    vector = loops.pop()
+    vector, rows = loops.pop(), None
+    if loops and not is_short and not period and _shares_rows(dims[-2], reads) and 4 * size <= _MOST_UNROLLED:
+        count = context.choose(stage, "stencil rows", [4, 2, 8, 1])
+        outer, rows = stage.split(loops[-1].handle, count)
+        loops[-1] = Loop(outer, -(-loops[-1].trips // count), loops[-1].is_static)
     jobs = 1
     for loop in loops:
         jobs *= loop.trips if loop.is_static else 1
@@ -61,12 +65,15 @@ def schedule_pointwise(context: Context, patch: Patch) -> None:
         outer, inner = stage.split(vector.handle, part)
         loops.append(Loop(outer, -(-vector.trips // part), vector.is_static))
         vector = Loop(inner, part)
+    if rows is not None:
+        arrange(stage, [*[loop.handle for loop in loops], vector.handle, rows])
+        stage.unroll(rows)
     is_gather = any(read.offset.flags & DATA and read.stride(last.last) is None for read in reads)
     prefers_scalar = is_gather and size <= 12 and not context.target.has("avx512f")
     if context.choose(stage, "vectorize", [not prefers_scalar, prefers_scalar] if is_gather else [True]):
         stage.vectorize(vector.handle)
     if is_shared:
-        threads.share(context, stage, loops, cycles)
+        threads.share(context, stage, loops)
 
 
 def _transposed_dim(dims: list[Dim], reads: list[Access]) -> int | None:
@@ -77,6 +84,15 @@ def _transposed_dim(dims: list[Dim], reads: list[Access]) -> int | None:
                 if read.step(dim.last) == 1:
                     return position
     return None
+
+
+def _shares_rows(dim: Dim, reads: list[Access]) -> bool:
+    """Whether the next row along `dim` reads some of the same elements, as in a stencil."""
+    places = {(read.buffer, read.offset) for read in reads}
+    return any(
+        (stride := read.stride(dim.last)) not in (None, ZERO) and (read.buffer, ix.add(read.offset, stride)) in places
+        for read in reads
+    )
 
 
 def _period(dim: Dim, reads: list[Access]) -> int | None:
@@ -91,11 +107,11 @@ def _tile_transpose(
 ) -> list[Loop]:
     """Squares that are transposed in registers, in blocks that use up each cache line on both sides."""
     stage, rows, columns = patch.stage, loops[across], loops[-1]
-    line = _CACHE_LINE // itemsize
+    line = CACHE_LINE // itemsize
     side = context.choose(stage, "square", [max(16 // itemsize, 4), min(line, 16)])
     width = context.choose(stage, "square width", [max(line, lanes), lanes])
     height, span = context.choose(
-        stage, "block", [(line, 4 * line), (4 * line, line), (line, 64 * line), (64 * line, line), (4 * line, 4 * line)]
+        stage, "block", [(4 * line, 4 * line), (line, 4 * line), (4 * line, line), (line, 64 * line), (64 * line, line)]
     )
     row_block, row_rest = stage.split(rows.handle, max(height, side))
     column_block, column_rest = stage.split(columns.handle, max(span, width))

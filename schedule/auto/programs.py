@@ -3,7 +3,7 @@
 import math
 
 from schedule.auto import threads
-from schedule.auto.accesses import accesses_of, extent_of, is_static
+from schedule.auto.accesses import accesses_of, extent_of, is_static, points_of
 from schedule.auto.context import Context, arrange
 from schedule.auto.threads import Loop
 from schedule.steps.stage import Stage
@@ -18,7 +18,7 @@ def schedule_program(context: Context, stage: Stage) -> None:
     if not free:
         return
     loops = [Loop(wrap_axis(axis), extent_of(axis), is_static(axis)) for axis in free]
-    cycles = 2 * _statements_run(stage.statements) * math.prod(map(extent_of, stage.op.axes))
+    cycles = 2 * _statements_run(stage.statements) * points_of(stage.op.axes)
     accesses = accesses_of([context.inline(node) for node in all_expressions(stage.statements)])
     is_steady = not any(isinstance(stmt, While) for stmt in statements(stage.statements))
     is_contiguous = all(access.step(free[-1]) in (0, 1) for access in accesses)
@@ -43,7 +43,7 @@ def schedule_program(context: Context, stage: Stage) -> None:
     for lane in lanes:
         stage.vectorize(lane)
     if is_shared:
-        threads.share(context, stage, loops, cycles)
+        threads.share(context, stage, loops)
 
 
 def _statements_run(body: Body) -> float:

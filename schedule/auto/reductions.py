@@ -1,22 +1,20 @@
 """Reductions: a register tile from the cost model, cache blocks around it, packed operands, and a fused epilogue."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from schedule.auto import threads
-from schedule.auto.accesses import Access, accesses_of, extent_of, operations
-from schedule.auto.context import Context, Dim, Patch, arrange, contiguous_dims, fuse
+from schedule.auto.context import Context, Dim, Patch, arrange, fuse
+from schedule.auto.problems import host_axes, state_problem
 from schedule.auto.threads import Loop
-from schedule.auto.tiles import Operand, Problem, Tile, best_tiles
-from schedule.lowering.widths import native_lanes
+from schedule.auto.tiles import Operand, Tile, best_tiles
 from schedule.steps.loops import origins
 from schedule.steps.stage import Stage
 from te import IterVar
-from te.dtypes import BYTES
 from te.expr import wrap_axis
 from te.hoisting import is_rectangular
-from te.ir.nodes import CHECK, DATA, Axis, Load, Node
-from te.ir.walk import combined, loads, substitute
+from te.ir.nodes import Axis
+from te.ir.walk import loads
 from te.ops import tensor_of
 
 _CANDIDATES = 12
@@ -31,84 +29,16 @@ class Pack:
 
     stage: Stage
     axes: frozenset[Axis]
-    is_placed: bool = False
-    outer: int = 0  # how many of its leading axes are fixed where it is placed
+    panel_axes: int  # how many of its leading axes say which panel
 
 
-@dataclass
 class Reduction:
-    """A reduction, computed tile by tile inside `patch`: that of its own stage, or of the epilogue that reads it."""
+    """Schedules a reduction tile by tile inside `patch`: that of its own stage, or of the epilogue that reads it."""
 
-    context: Context
-    stage: Stage
-    patch: Patch
-    packs: list[Pack] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.host = self.patch.stage
-        self.to_host: dict[Node, Node] = dict(zip(self.stage.op.axes, self.stage.op.axes))
-        if self.host is not self.stage:
-            self.to_host = dict(zip(self.stage.op.axes, epilogue_read(self.context, self.stage, self.host) or ()))
-        self.problem = self._problem()
-
-    def _problem(self) -> Problem:
-        context, stage, patch = self.context, self.stage, self.patch
-        whole = stage.reduction
-        assert whole is not None
-        terms = [substitute(node, self.to_host) for node in (*whole.sources, whole.where)]
-        written_out = [context.inline(node) for node in terms]
-        direct = loads(terms)
-        is_stepwise = context.schedule.scan_of(stage) is not None
-        operands = []
-        for load in direct:
-            is_alone = sum(other.buffer is load.buffer for other in direct) == 1
-            is_plain = not any(index.flags & (DATA | CHECK) for index in (*load.indices, load.guard))
-            is_plain &= all(is_rectangular(item) for item in load.free if isinstance(item, Axis))
-            is_plain &= all(item in (*self.host.op.axes, *whole.axes) for item in load.free if isinstance(item, Axis))
-            changes = is_stepwise and self.host.op.axes[0] in load.free
-            operands.append(
-                Operand(
-                    load,
-                    accesses_of([context.inline(load)]),
-                    context.is_constant(load),
-                    is_alone and is_plain and not changes,
-                )
-            )
-        results = [Access(Load(self.host.buffers[0], self.host.op.axes))]
-        after = context.values(self.host) if self.host is not stage else ()
-        results += [each for each in accesses_of(after) if each.buffer not in stage.buffers]
-        sources = [source for operand in operands for source in operand.sources]
-        bounds = [bound for axis in whole.axes for bound in (axis.start, axis.stop)]
-        others = [*written_out, *after, *[substitute(bound, self.to_host) for bound in bounds]]
-        extents = {axis: patch.extents[axis] for axis in patch.loops}
-        apart = list(extents) if is_stepwise and self.host is not stage else list(patch.blocks)
-        dims = contiguous_dims(extents, sources + results + accesses_of(others[-len(bounds) :]), others, apart)
-        reduced = contiguous_dims({axis: extent_of(axis) for axis in whole.axes}, sources, others)
-        ragged = {item for bound in others[-len(bounds) :] if bound.flags & DATA for item in bound.free}
-        self.fixed = [dim for dim in dims if not ragged.isdisjoint(dim.axes)]  # these stay outside the reduction
-        dims = [dim for dim in dims if dim not in self.fixed]
-        update = combined(whole.combiner, whole.combiner.left, written_out[:-1])
-        lanes = native_lanes([*update], context.target)
-        accumulators = sum(
-            max(BYTES[each.dtype] * lanes // context.target.vector_bytes, 1) for each in whole.combiner.left
-        )
-        return Problem(
-            dims,
-            [] if ragged else _row_only_dims(dims, operands, apart, others[-len(bounds) :]),
-            reduced,
-            operands,
-            results,
-            max(operations(update), 1),
-            accumulators,
-            lanes,
-            context.target.vector_registers,
-            patch.blocks,
-            patch.repeats,
-            context.target.l1_bytes,
-        )
-
-    def schedule(self) -> None:
-        context, problem = self.context, self.problem
+    def __init__(self, context: Context, stage: Stage, patch: Patch) -> None:
+        self.context, self.stage, self.patch, self.host = context, stage, patch, patch.stage
+        self.problem = problem = state_problem(context, stage, patch)
+        self.fixed, self.packs = problem.fixed, list[Pack]()
         tiles = best_tiles(problem, _CANDIDATES)
         tile = context.choose(self.stage, "tile", tiles)
         dims = [dim for dim in problem.dims if not tile.row_dim or set(dim.axes).isdisjoint(tile.row_dim.axes)]
@@ -129,7 +59,8 @@ class Reduction:
 
     def _mirror(self) -> dict[Dim, IterVar]:
         """The loops of the reduction that match the epilogue's. Merged axes need a stage that has them as one."""
-        own = {host: wrap_axis(axis) for axis, host in self.to_host.items() if isinstance(axis, Axis)}
+        pairs = host_axes(self.context, self.stage, self.host).items()
+        own = {host: wrap_axis(axis) for axis, host in pairs if isinstance(axis, Axis)}
         if all(len(dim.axes) == 1 for dim in self.dims):
             return {dim: own[dim.last] for dim in self.dims}
         original = self.stage
@@ -153,8 +84,7 @@ class Reduction:
         own = dict(self.inner) if host is not stage else cells
         if host is not stage and tile.packed:
             _, own[tile.lane_dim] = stage.split(own[tile.lane_dim], width)
-        terms = [self.reduced[dim] for dim in problem.reduced if dim is not tile.lane_dim]
-        terms += [self.reduced[tile.lane_dim]] if is_dot else []
+        terms = [self.reduced[dim] for dim in sorted(problem.reduced, key=lambda d: d in (tile.lane_dim, tile.window))]
         for position in tile.packed:
             self._pack(problem.operands[position], terms, own[tile.lane_dim])
 
@@ -205,7 +135,7 @@ class Reduction:
         pack = Pack(
             self.context.schedule[packed],
             frozenset(a for a in self.host.op.axes if a in operand.load.free),
-            outer=len(panels),
+            len(panels),
         )
         if operand.is_constant:
             self.context.constants.add(pack.stage)
@@ -250,7 +180,7 @@ class Reduction:
     def _passes(self, tile: Tile, terms: list[IterVar], rest: list[Loop]) -> list[IterVar]:
         """Cut a long reduction into passes over the results: to stream rows in order, or to keep a panel in cache."""
         problem = self.problem
-        if self.host is not self.stage or not rest or tile.lane_dim in self.reduced or self.fixed:
+        if self.host is not self.stage or not rest or tile.lane_dim in self.reduced or tile.window or self.fixed:
             return []
         first = problem.reduced[0]
         if not all(map(is_rectangular, self.axes)):
@@ -290,66 +220,36 @@ class Reduction:
         """Write out the innermost reduction loops while the code stays small and the registers suffice."""
         problem = self.problem
         size = tile.rows * tile.vectors * problem.operations
-        is_tight = tile.row_dim is not None and tile.rows * tile.vectors > problem.registers // 2
-        if tile.lane_dim in self.reduced or not self.context.choose(self.stage, "unroll", [not is_tight, is_tight]):
-            return
-        for dim, loop in list(self.reduced.items())[::-1]:
-            size *= dim.extent
-            if not dim.is_static or size > _MOST_UNROLLED or all(loop is not term for term in terms):
-                return
-            self.stage.unroll(loop)
+        is_tight = tile.row_dim is not None and tile.rows * tile.vectors > problem.target.vector_registers // 2
+        if tile.window:
+            self.stage.unroll(self.reduced[tile.window])
+        elif tile.lane_dim not in self.reduced and self.context.choose(self.stage, "unroll", [not is_tight, is_tight]):
+            for dim, loop in list(self.reduced.items())[::-1]:
+                size *= dim.extent
+                if not dim.is_static or size > _MOST_UNROLLED or all(loop is not term for term in terms):
+                    return
+                self.stage.unroll(loop)
 
     def _share(self, jobs: list[Loop], rest: list[Loop], has_panels: bool) -> None:
         """Pack a block of panels in the job that uses it, if there are jobs enough. Otherwise pack all beforehand."""
         context, host = self.context, self.host
         fresh = [pack for pack in self.packs if pack.stage not in context.constants]
         count = math.prod(loop.trips for loop in jobs)
-        is_local = has_panels and fresh and self.patch.repeats == 1 and (not self.is_shared or count >= context.threads)
+        is_local = (
+            has_panels
+            and fresh
+            and self.patch.may_thread
+            and self.patch.repeats == 1
+            and (not self.is_shared or count >= context.threads)
+        )
         if is_local and (not self.is_shared or threads.is_balanced(context, count) or count > 2 * context.threads):
             for pack in fresh:
                 pack.stage.compute_at(host, jobs[-1].handle)
-                pack.is_placed = True
             rest = []
         if self.is_shared:
-            # The loop that an epilogue's reduction is attached to may be fused, but then the tile's place is lost.
-            threads.share(context, host, jobs + rest, self.cycles)
+            threads.share(context, host, jobs + rest)
 
 
 def is_too_deep(context: Context, terms: int) -> bool:
     """Whether one panel of this many terms crowds the second cache."""
     return terms * 2 * context.target.vector_bytes > context.target.l2_bytes // 2
-
-
-def _row_only_dims(dims: list[Dim], operands: list[Operand], apart: list[Axis], bounds: list[Node]) -> list[Dim]:
-    """Pairs of short axes, such as an image's, that move the same operands."""
-    return [
-        Dim(outer.axes + inner.axes, outer.extent * inner.extent)
-        for outer, inner in zip(dims, dims[1:])
-        if inner.is_static
-        and outer.is_static
-        and inner.extent < 64
-        and inner.axes[0] not in apart
-        and all(operand.moves_with(outer) == operand.moves_with(inner) for operand in operands)
-        and all(bound.free.isdisjoint(outer.axes + inner.axes) for bound in bounds)
-    ]
-
-
-def epilogue_read(context: Context, stage: Stage, reader: Stage) -> tuple[Node, ...] | None:
-    """The index at which `reader` reads each element of `stage` exactly once, if it does no more than that."""
-    if not reader.is_compute or reader.op.reduce_axes:
-        return None
-    found = {(load.indices, load.guard.free) for load in loads(context.values(reader)) if load.buffer in stage.buffers}
-    if len(found) != 1:
-        return None
-    ((indices, guard),) = found
-    pairs = [(own, index) for own, index in zip(stage.op.axes, indices) if own.hi > 0]
-    wanted = [axis for axis in reader.op.axes if axis.hi > 0]
-    is_same = all(isinstance(index, Axis) and index.stop is own.stop for own, index in pairs)
-    if (
-        guard
-        or not is_same
-        or sorted(index.serial for _, index in pairs) != [axis.serial for axis in wanted]
-        or not pairs
-    ):
-        return None
-    return indices

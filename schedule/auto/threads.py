@@ -31,19 +31,16 @@ def is_balanced(context: Context, jobs: int) -> bool:
     return jobs % context.threads == 0 or jobs >= context.threads * JOBS_PER_THREAD
 
 
-def share(context: Context, stage: Stage, loops: Sequence[Loop], cycles: float) -> IterVar | None:
-    """Make one parallel loop of as few of the leading `loops` as keep every thread busy. All take `cycles` together."""
+def share(context: Context, stage: Stage, loops: Sequence[Loop]) -> None:
+    """Make one parallel loop of as few of the leading `loops` as keep every thread busy."""
     jobs, chosen = 1, []
     for loop in loops:
         chosen.append(loop)
         jobs *= loop.trips if loop.is_static else 1
         if jobs >= context.threads * JOBS_PER_THREAD:
             break
-    if not chosen:
-        return None
-    fused = fuse(stage, [loop.handle for loop in chosen])
-    stage.parallel(fused)
-    return fused
+    if chosen:
+        stage.parallel(fuse(stage, [loop.handle for loop in chosen]))
 
 
 def grain(cycles_each: float) -> int:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from schedule.auto.accesses import Access
 from schedule.auto.context import Dim
+from schedule.target import Target
 from te.ir.nodes import Axis, Load
 
-_LATENCY = 4.0  # cycles between two updates of one accumulator
+_LATENCY = 4.4  # cycles between two updates of one accumulator, and a margin
 _LOADS_PER_CYCLE = _OPERATIONS_PER_CYCLE = 2.0
 _FOLD = 8.0  # cycles to combine the lanes of one vector
+_LONGEST_WINDOW = 11
 _MOST_ROWS, _MOST_VECTORS = 14, 8
 
 
@@ -41,6 +43,7 @@ class Tile:
     rows: int
     packed: tuple[int, ...]  # the operands to pack, by position
     cycles: float
+    window: Dim | None = None  # the reduction axis along which the rows share their loads
 
     def __repr__(self) -> str:
         rows = f"{self.rows} of {'.'.join(a.name for a in self.row_dim.axes)} x " if self.row_dim else ""
@@ -52,6 +55,7 @@ class Tile:
 @dataclass
 class Problem:
     dims: list[Dim]
+    fixed: list[Dim]  # these give the reduction its bounds, so they stay outside it
     row_only: list[Dim]  # merged axes that are not contiguous, which will do for rows of scalars
     reduced: list[Dim]
     operands: list[Operand]
@@ -59,10 +63,9 @@ class Problem:
     operations: float  # per term
     accumulators: int  # registers per vector of results
     lanes: int
-    registers: int
+    target: Target
     blocks: dict[Axis, int]
     repeats: int  # patches that share one packing of what does not move between them
-    l1_bytes: int
 
     @property
     def terms(self) -> int:
@@ -83,7 +86,7 @@ def _vector_cost(step: int | None, lanes: int, has_neighbors: bool) -> float:
     if step is not None and step <= 1:
         return 1
     if has_neighbors and step is not None:
-        return 4
+        return 5
     return 1.5 * step if step is not None and step <= 4 else 1.5 * lanes
 
 
@@ -105,6 +108,7 @@ def _across_elements(problem: Problem) -> Iterator[Tile]:
             if operand.moves_with(lane_dim):
                 is_row = any(operand.step(dim.last) == 1 for dim in p.reduced)
                 cost = _vector_cost(operand.step(lane_dim.last), p.lanes, is_row and is_window)
+                cost += is_row and cost == 1  # a window's vectors straddle cache lines
                 price = _packing_cycles(p, operand, lane_dim, is_row)
                 uses = p.points * p.terms / p.lanes / 6
                 if (
@@ -115,8 +119,6 @@ def _across_elements(problem: Problem) -> Iterator[Tile]:
                     packed.append(position)
                 costs[position] = cost
         for row_dim in [None, *others]:
-            if row_dim and all(operand.moves_with(row_dim) for operand in moving) and not is_window and moving:
-                continue  # rows that share nothing only add streams
             if row_dim in p.row_only and any(operand.moves_with(row_dim) for operand in moving):
                 continue
             yield from _shapes(p, lane_dim, row_dim, costs, tuple(packed), packing)
@@ -125,7 +127,7 @@ def _across_elements(problem: Problem) -> Iterator[Tile]:
 def _strays(p: Problem, operand: Operand, lane_dim: Dim) -> bool:
     """Whether a tile's walk through `operand` jumps about in more memory than the first cache holds."""
     size = math.prod(dim.extent for dim in p.dims + p.reduced if operand.moves_with(dim)) * operand.sources[0].itemsize
-    return size > p.l1_bytes and lane_dim.extent > 4 * p.lanes
+    return size > p.target.l1_bytes and lane_dim.extent > 4 * p.lanes
 
 
 def _packing_cycles(p: Problem, operand: Operand, lane_dim: Dim, is_row: bool) -> float | None:
@@ -145,45 +147,66 @@ def _is_reused(p: Problem, operand: Operand, times: int) -> bool:
     return math.prod(dim.extent for dim in p.dims if not operand.moves_with(dim)) >= times
 
 
+def _sliding(p: Problem, operands: list[Operand], row_dim: Dim | None) -> tuple[Dim, int] | None:
+    """The window along which one row of a tile reads what the next one does, and the rows' stride in that window."""
+    if row_dim is None or len(operands) != 1 or not (row_step := operands[0].step(row_dim.last)):
+        return None
+    for dim in p.reduced:
+        step = operands[0].step(dim.last)
+        if dim.is_static and dim.extent <= _LONGEST_WINDOW and step and row_step % step == 0:
+            if row_step // step < dim.extent:
+                return dim, row_step // step
+    return None
+
+
 def _shapes(
     p: Problem, lane_dim: Dim, row_dim: Dim | None, costs: dict[int, float], packed: tuple, packing: float
 ) -> Iterator[Tile]:
-    per_vector = sum(cost for n, cost in costs.items() if not p.operands[n].moves_with(row_dim))
-    per_cell = sum(cost for n, cost in costs.items() if p.operands[n].moves_with(row_dim))
+    own = [n for n in costs if p.operands[n].moves_with(row_dim)]  # vectors that each row loads for itself
+    per_cell = sum(costs[n] for n in own)
+    per_vector = sum(costs.values()) - per_cell
+    slide = _sliding(p, [p.operands[n] for n in own], row_dim)
+    if row_dim and costs and not per_vector and not slide and lane_dim.extent > 2 * p.lanes:
+        return  # rows that share nothing only add streams
     scalars = [operand for n, operand in enumerate(p.operands) if n not in costs]
-    per_row = sum(
-        1 + (operand.load.dtype != "float32" and operand.load.dtype != "float64")
-        for operand in scalars
-        if operand.moves_with(row_dim)
-    )
+    per_row = sum(_scalar_cost(p, operand) for operand in scalars if operand.moves_with(row_dim))
     shared = sum(not operand.moves_with(row_dim) for operand in scalars)
-    held = sum(not p.operands[n].moves_with(row_dim) for n in costs) if row_dim else 0
+    held = len(costs) - len(own) if row_dim else 0
     finish = sum(
-        _vector_cost(result.step(lane_dim.last), p.lanes, bool(row_dim) and result.step(row_dim.last) == 1)  # type: ignore[union-attr]
-        for result in p.results
+        _vector_cost(each.step(lane_dim.last), p.lanes, row_dim is not None and each.step(row_dim.last) == 1)
+        for each in p.results
     )
     height = row_dim.extent if row_dim else 1
     batch = p.points / lane_dim.extent / height
     block = p.blocks.get(lane_dim.axes[0]) if packed else None
+
+    def cycles(rows: int, columns: int) -> float:
+        cells = rows * columns
+        distinct = ((rows - 1) * slide[1] / slide[0].extent + 1) * columns if slide else cells
+        loading = (columns * per_vector + distinct * per_cell + rows * per_row + shared) / _LOADS_PER_CYCLE
+        step = max(cells * p.operations / _OPERATIONS_PER_CYCLE, loading, _LATENCY * (p.terms > 9))
+        return p.terms * (step + 0.1 * loading + 0.1) + cells * finish + (8 if p.terms > 9 else 2)
+
     for vectors in range(1, min(_MOST_VECTORS, -(-lane_dim.extent // p.lanes)) + 1):
         if block is not None and (block == 0 or block % (vectors * p.lanes)):
             continue
         widths = _pieces(lane_dim.extent, vectors * p.lanes, lane_dim.is_static)
-        spare = p.registers - held * vectors - shared - (per_row > 0) - min(int(p.operations) // 2, 4)
-        most = min(spare // (vectors * p.accumulators), height, _MOST_ROWS)
+        spare = p.target.vector_registers - held * vectors - shared - (per_row > 0) - min(int(p.operations) - 1, 4)
+        most = min(spare // (vectors * (p.accumulators + bool(slide))), height, _MOST_ROWS)
         for rows in range(max(most - 3, 1), max(most, vectors == 1) + 1):
             heights = _pieces(height, rows, row_dim is None or row_dim.is_static)
-            total = 0.0
-            for width, across in widths:
-                columns = -(-width // p.lanes)
-                for size, down in heights:
-                    cells = size * columns
-                    loading = (columns * per_vector + cells * per_cell + size * per_row + shared) / _LOADS_PER_CYCLE
-                    step = max(cells * p.operations / _OPERATIONS_PER_CYCLE, loading, _LATENCY * (p.terms > 8))
-                    total += across * down * (p.terms * (step + 0.1 * loading + 0.1) + cells * finish + 8)
+            total = sum(m * n * cycles(size, -(-width // p.lanes)) for width, m in widths for size, n in heights)
             # Of two tiles that are about as fast, the one with less code compiles sooner.
             bulk = 1 + 0.001 * rows * vectors * len(widths) * len(heights) * (1 + p.operations / 4)
-            yield Tile(lane_dim, vectors, row_dim if rows > 1 else None, rows, packed, (batch * total + packing) * bulk)
+            if rows > 1 or row_dim is None:
+                window = slide[0] if slide else None
+                yield Tile(lane_dim, vectors, row_dim, rows, packed, (batch * total + packing) * bulk, window)
+
+
+def _scalar_cost(p: Problem, operand: Operand) -> float:
+    """A broadcast is one load, if it needs no conversion and the next term is near."""
+    is_near = operand.step(p.reduced[-1].last) in (0, 1)
+    return (1 if operand.load.dtype in ("float32", "float64", "int32") else 2) + 0.25 * (not is_near)
 
 
 def _across_terms(p: Problem) -> Iterator[Tile]:
@@ -196,7 +219,7 @@ def _across_terms(p: Problem) -> Iterator[Tile]:
                 continue
             for rows, vectors in ((4, 2), (4, 1), (2, 2)) if row_dim else ((1, 4), (1, 2), (1, 1)):
                 if (
-                    rows * vectors * p.accumulators > p.registers // 2 + 1
+                    rows * vectors * p.accumulators > p.target.vector_registers // 2 + 1
                     and vectors > 1
                     or (row_dim and rows > row_dim.extent)
                 ):

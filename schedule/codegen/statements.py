@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from schedule.codegen import stores
-from schedule.codegen.addresses import access_of, pointer
+from schedule.codegen.addresses import Access, access_of, pointer
 from schedule.codegen.expressions import Emitter, Module
 from schedule.codegen.function import ELEMENTS, RARELY, Value, literal
 from schedule.compiled import STAGE_TICKS
+from schedule.lowering.widths import CACHE_LINE
 from te.dtypes import BYTES
 from te.ir import arith, bounds
 from te.ir import index as ix
@@ -102,9 +103,13 @@ class Code(Emitter):
                 self._sequence(stmt.body, self.lane)
                 self.switch_stage(outer)
             case Prefetch():
-                self.f.line(
-                    f"call void @llvm.prefetch.p0({pointer(self, access_of(self, stmt.target))}, i32 0, i32 3, i32 1)"
-                )
+                self._prefetch(access_of(self, stmt.target))
+
+    def _prefetch(self, access: Access) -> None:
+        """Once for each cache line that the lanes cover."""
+        step = abs(access.step or 0) * BYTES[access.buffer.dtype]
+        for lane in range(0, self.width, max(CACHE_LINE // step, 1) if step else self.width):
+            self.f.line(f"call void @llvm.prefetch.p0({pointer(self, access, lane=lane)}, i32 0, i32 2, i32 1)")
 
     def _loop(self, axis: Axis, body: Body, start: Value, stop: Value, surely_runs: bool = False) -> None:
         f = self.f

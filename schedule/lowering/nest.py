@@ -227,7 +227,7 @@ def _store(targets: Sequence[Load], values: Any) -> Body:
 
 
 def _on_masks(reduction: Reduce, target: Target) -> Reduce:
-    """`any` and `all` on integers of all zeros or all ones, which is how a comparison leaves a vector register."""
+    """`any` and `all` on integers of all zeros or all ones, as a comparison leaves them in a register."""
     dtype = f"int{8 * target.vector_bytes // native_lanes(reduction.sources, target)}"
 
     def mask(value: Node) -> Node:

@@ -9,18 +9,16 @@ from schedule.lowering import regions
 from schedule.lowering.domain import Span
 from schedule.lowering.inlining import inliner
 from schedule.lowering.nest import Nest, Site
+from schedule.lowering.prefetching import add_prefetches
 from schedule.lowering.regions import Interval, Window
 from schedule.steps.schedule import Schedule
 from schedule.steps.stage import Place, Stage
 from schedule.target import Target
-from te.dtypes import BYTES
 from te.ir import index as ix
 from te.ir.nodes import Buffer, Load, Node
 from te.ir.stmt import Allocate, Body, Kind, Produce, Stmt, bodies, expressions, map_expressions, with_bodies
 from te.ir.walk import Rewriter
 from te.ops import ProgramOp, ScanOp
-
-_CACHE_LINE = 64
 
 
 class Placement:
@@ -152,13 +150,9 @@ class Placement:
             if source.is_inlined or source.computed_at or self.schedule.scan_of(source):
                 stage.refuse("prefetch", f"{buffer.name} is not stored whole. Prefetch what it is computed from.")
             box = regions.footprint([buffer], site.body)
-            if box is None:
-                stage.refuse("prefetch", f"nothing inside {place.loop.name} reads {buffer.name}.")
-            loop = site.levels[-1].axis
-            site.body = (
-                regions.prefetches(buffer, box, {loop: ix.add(loop, offset)}, _CACHE_LINE // BYTES[buffer.dtype])
-                + site.body
-            )
+            if box:
+                loop = site.levels[-1].axis
+                add_prefetches(site, buffer, box, {loop: ix.add(loop, offset)})
 
     def _finish(self, stage: Stage) -> Body:
         body = _close_sites((Produce(stage.number, stage.name, self.nests[stage].body),))

@@ -11,7 +11,7 @@ from te.hoisting import may_leave_bounds
 from te.ir import arith, bounds
 from te.ir import index as ix
 from te.ir.nodes import CHECK, DATA, LOOP, REDUCE, ZERO, Axis, Binary, Buffer, Const, Load, Node
-from te.ir.stmt import Body, For, Kind, Let, Prefetch, expressions, statements
+from te.ir.stmt import Body, For, Let, Prefetch, expressions, statements
 from te.ir.walk import Rewriter, Substitution, postorder, substitute
 from te.ops import ConstantOp, PlaceholderOp
 
@@ -157,17 +157,3 @@ def slide(box: list[Interval], level: Level) -> tuple[int, Interval, int | None]
 
 def _never_falls(bound: Node, loop: Node) -> bool:
     return bounds.proves_nonnegative(ix.sub(bound, substitute(bound, {loop: ix.add(loop, -1)})))
-
-
-def prefetches(buffer: Buffer, box: list[Interval], later: dict[Node, Node], line: int) -> Body:
-    """Touch each cache line of `box` as it lies `later`. `line` is the number of elements in one."""
-    if any((interval.low.flags | interval.high.flags) & DATA for interval in box):
-        return ()  # a later index may not exist
-    box = [Interval(substitute(each.low, later), substitute(each.high, later)) for each in box]
-    spans = [clip(interval, size) for interval, size in zip(box, buffer.shape)]
-    steps = [1] * (len(spans) - 1) + [line]
-    axes = [Axis(f"line{n}", ZERO, ix.ceildiv(span.extent, step)) for n, (span, step) in enumerate(zip(spans, steps))]
-    body: Body = (Prefetch(Load(buffer, tuple(ix.add(s.start, ix.mul(a, n)) for s, a, n in zip(spans, axes, steps)))),)
-    for axis in axes[::-1]:
-        body = (For(axis, body, Kind.UNROLLED if axis.hi < 4 else Kind.SERIAL),)
-    return body

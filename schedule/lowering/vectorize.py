@@ -20,6 +20,7 @@ from te.ir.stmt import (
     Stmt,
     Store,
     While,
+    all_expressions,
     guarded,
     map_expressions,
     statements,
@@ -28,6 +29,7 @@ from te.ir.stmt import (
 )
 from te.ir.walk import Rewriter, Substitution, postorder
 
+_LARGEST_TILE = 512  # elements
 _LIGHT_BODY = 24  # operations; a heavier body has enough independent work with fewer vectors at a time
 
 
@@ -35,6 +37,7 @@ class Vectorizer:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.registers: set[Buffer] = set()
+        self.tiles: set[Buffer] = set()  # scratch small enough that LLVM may keep it in registers too
         self.obstacles: dict[str, str] = {}  # why a loop stayed scalar, by its name
         # Vectors of one size share their axis, and through it their loads.
         self.lanes = functools.cache(lambda count, is_reduction: Axis("lane", ZERO, count, is_reduction))
@@ -44,6 +47,8 @@ class Vectorizer:
         for stmt in body:
             if isinstance(stmt, Allocate) and stmt.in_registers:
                 self.registers.add(stmt.buffer)
+            if isinstance(stmt, Allocate) and stmt.buffer.shape[0].hi <= _LARGEST_TILE:
+                self.tiles.add(stmt.buffer)
             if isinstance(stmt, For) and stmt.kind is Kind.VECTORIZED:
                 result += self._vectors(stmt)
             else:
@@ -59,6 +64,7 @@ class Vectorizer:
         values = [value for store in stores for value in store.values]
         native = native_lanes([*values, *[Load(t.buffer, ()) for store in stores for t in store.targets]], self.target)
         extent, changed = ix.sub(axis.stop, axis.start), written(loop.body)
+        touched = set().union(*[node.free for node in all_expressions(loop.body)])
         tiles = changed & self.registers
         if axis.is_reduction and tiles:  # one step must cover the accumulator's lanes, to keep its indices constant
             step = _accumulator_lanes(stores, tiles, axis)
@@ -76,7 +82,8 @@ class Vectorizer:
             body, done = work if count is ONE else (For(outer, work),), ix.mul(count, step)
             extent = ix.floormod(ix.maximum(extent, ZERO), step)
         if isinstance(extent, Const):
-            repeats = not tiles and _can_repeat(loop, changed) and done.lo + extent.value > native
+            # Vectors that overlap would keep a tile of registers in memory.
+            repeats = touched.isdisjoint(self.tiles) and _can_repeat(loop, changed) and done.lo + extent.value > native
             return body + self._run(loop, done, extent, native, not tiles or axis.is_reduction, repeats)
         if tiles or capacity(extent) <= native:
             return body + self._run(loop, done, extent, native, is_wide=False)

@@ -7,6 +7,7 @@ from te.dtypes import BYTES, HALVES
 from te.ir.nodes import DATA, Const, Load, Node
 from te.ir.walk import postorder
 
+CACHE_LINE = 64  # bytes
 MOST_LANES = 256
 REGISTERS_PER_STEP = 4  # independent chains that hide the latency of an addition
 

@@ -1,0 +1,69 @@
+"""Chooses the rule for one patch of a stage, and finds the reduction whose epilogue that stage is."""
+
+from schedule.auto.accesses import accesses_of, has_reuse, operations, points_of
+from schedule.auto.context import Context, Patch
+from schedule.auto.pointwise import schedule_pointwise
+from schedule.auto.problems import epilogue_read
+from schedule.auto.reductions import Pack, Reduction, is_too_deep
+from schedule.steps.stage import Stage
+from te.ir.walk import loads
+
+
+def schedule_patch(context: Context, patch: Patch) -> list[Pack]:
+    """Schedule a patch, and with it the reduction under it. Returns the packed operands, still to be scheduled."""
+    stage = patch.stage
+    source = stage if stage.op.reduce_axes else reduction_under(context, stage) if patch.loops else None
+    context.done.add(stage)
+    if source is None:
+        schedule_pointwise(context, patch)
+        return []
+    context.done.add(source)
+    return Reduction(context, source, patch).packs
+
+
+def schedule_packs(context: Context, packs: list[Pack]) -> None:
+    for pack in packs:
+        patch = Patch.whole(pack.stage)
+        if pack.stage in context.constants:
+            prepare_constant(context, pack.stage)
+            continue
+        if pack.stage.computed_at:
+            patch.may_thread, patch.blocks = False, dict.fromkeys(pack.stage.op.axes[: pack.panel_axes], 0)
+        schedule_pointwise(context, patch)
+
+
+def prepare_constant(context: Context, stage: Stage) -> None:
+    """It runs once, so compile time matters more than run time."""
+    points, axes = points_of(stage.op.axes), stage.op.axis
+    if axes and points * operations(context.values(stage)) > 1 << 23:
+        schedule_pointwise(context, Patch.whole(stage))
+    elif axes and points > 1 << 18:
+        stage.parallel(axes[0])
+
+
+def reduction_under(context: Context, stage: Stage) -> Stage | None:
+    """The reduction whose epilogue `stage` is: the largest of those that it alone reads, element by element."""
+    schedule = context.schedule
+    if stage.op.reduce_axes:
+        return None
+    found = [
+        source
+        for source in dict.fromkeys(schedule.producer(load.buffer) for load in loads(context.values(stage)))
+        if source.op.reduce_axes
+        and context.is_free(source)
+        and context.readers[source] == [stage]
+        and schedule.scan_of(source) is schedule.scan_of(stage)
+        and epilogue_read(context, source, stage)
+        and not _needs_passes(context, source)
+    ]
+    return max(found, key=lambda source: points_of(source.op.reduce_axes), default=None)
+
+
+def _needs_passes(context: Context, stage: Stage) -> bool:
+    """A reduction that goes over its results several times has no moment at which a tile is final."""
+    whole = stage.reduction
+    assert whole is not None
+    terms = points_of(whole.axes)
+    if has_reuse(stage):
+        return is_too_deep(context, terms)
+    return terms > 64 and not any(read.step(whole.axes[-1]) == 1 for read in accesses_of(context.values(stage)))

@@ -1,0 +1,91 @@
+"""States a reduction, as computed inside one patch, in the terms of the tile cost model."""
+
+from schedule.auto.accesses import Access, accesses_of, extent_of, operations
+from schedule.auto.context import Context, Dim, Patch, contiguous_dims
+from schedule.auto.tiles import Operand, Problem
+from schedule.lowering.widths import native_lanes
+from schedule.steps.stage import Stage
+from te.dtypes import BYTES
+from te.hoisting import is_rectangular
+from te.ir.nodes import CHECK, DATA, Axis, Load, Node
+from te.ir.walk import Substitution, combined, loads
+
+_SHORT_AXIS = 64
+
+
+def epilogue_read(context: Context, stage: Stage, reader: Stage) -> tuple[Node, ...] | None:
+    """The index at which `reader` reads each element of `stage` exactly once, if it does no more than that."""
+    found = {(load.indices, load.guard.free) for load in loads(context.values(reader)) if load.buffer in stage.buffers}
+    if len(found) != 1:
+        return None
+    ((indices, guard),) = found
+    pairs = [(own, index) for own, index in zip(stage.op.axes, indices) if own.hi > 0]
+    is_same = all(isinstance(index, Axis) and index.stop is own.stop for own, index in pairs)
+    is_onto = sorted(index.serial for _, index in pairs) == sorted(a.serial for a in reader.op.axes if a.hi > 0)
+    return indices if pairs and is_same and is_onto and not guard else None
+
+
+def host_axes(context: Context, stage: Stage, host: Stage) -> dict[Node, Node]:
+    """The axes of a reduction in terms of those of the stage whose loops it runs in: itself, or its epilogue."""
+    return dict(zip(stage.op.axes, stage.op.axes if host is stage else epilogue_read(context, stage, host) or ()))
+
+
+def state_problem(context: Context, stage: Stage, patch: Patch) -> Problem:
+    host, whole, target = patch.stage, stage.reduction, context.target
+    assert whole is not None
+    in_host = Substitution(host_axes(context, stage, host))
+    terms = [in_host(node) for node in (*whole.sources, whole.where)]
+    bounds = [in_host(bound) for axis in whole.axes for bound in (axis.start, axis.stop)]
+    is_stepwise = context.schedule.scan_of(stage) is not None
+    movable = {*whole.axes, *host.op.axes[is_stepwise:]}
+    reads = loads(terms)
+    operands = [
+        Operand(read, accesses_of([context.inline(read)]), context.is_constant(read), _can_pack(read, reads, movable))
+        for read in reads
+    ]
+    sources = [source for operand in operands for source in operand.sources]
+    epilogue = context.values(host) if host is not stage else ()
+    results = [Access(Load(host.buffers[0], host.op.axes))]
+    results += [access for access in accesses_of(epilogue) if access.buffer not in stage.buffers]
+    terms = [context.inline(node) for node in terms]
+
+    values = [*terms, *epilogue, *bounds]
+    extents = {axis: patch.extents[axis] for axis in patch.loops}
+    apart = list(extents) if is_stepwise and host is not stage else list(patch.blocks)
+    dims = contiguous_dims(extents, sources + results + accesses_of(bounds), values, apart)
+    ragged = {item for bound in bounds if bound.flags & DATA for item in bound.free}
+    fixed = [dim for dim in dims if not ragged.isdisjoint(dim.axes)]
+    dims = [dim for dim in dims if dim not in fixed]
+    update = combined(whole.combiner, whole.combiner.left, terms[:-1])
+    lanes = native_lanes(update, target)
+    return Problem(
+        dims=dims,
+        fixed=fixed,
+        row_only=[] if ragged else _row_only_dims(dims, operands, apart, bounds),
+        reduced=contiguous_dims({axis: extent_of(axis) for axis in whole.axes}, sources, values),
+        operands=operands,
+        results=results,
+        operations=max(operations(update), 1),
+        accumulators=sum(max(BYTES[each.dtype] * lanes // target.vector_bytes, 1) for each in whole.combiner.left),
+        lanes=lanes,
+        target=target,
+        blocks=patch.blocks,
+        repeats=patch.repeats,
+    )
+
+
+def _can_pack(read: Load, reads: list[Load], movable: set[Axis]) -> bool:
+    is_alone = sum(other.buffer is read.buffer for other in reads) == 1
+    is_plain = not any(part.flags & (DATA | CHECK) for part in read.args)
+    return is_alone and is_plain and all(a in movable and is_rectangular(a) for a in read.free if isinstance(a, Axis))
+
+
+def _row_only_dims(dims: list[Dim], operands: list[Operand], apart: list[Axis], bounds: list[Node]) -> list[Dim]:
+    """Pairs of short axes, such as an image's, that move the same operands."""
+    return [
+        Dim(outer.axes + inner.axes, outer.extent * inner.extent)
+        for outer, inner in zip(dims, dims[1:])
+        if outer.is_static and inner.is_static and inner.extent < _SHORT_AXIS and inner.axes[0] not in apart
+        if all(operand.moves_with(outer) == operand.moves_with(inner) for operand in operands)
+        if all(bound.free.isdisjoint(outer.axes + inner.axes) for bound in bounds)
+    ]

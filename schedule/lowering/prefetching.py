@@ -1,0 +1,79 @@
+"""Prefetches for what a later iteration uses.
+
+A burst of them would stall like the loads themselves, so a contiguous range is spread over the busiest loops inside.
+"""
+
+from typing import Any
+
+from schedule.lowering.nest import Site
+from schedule.lowering.regions import Interval
+from schedule.lowering.widths import CACHE_LINE
+from schedule.steps.loops import UNBOUNDED, capacity
+from te.dtypes import BYTES
+from te.ir import index as ix
+from te.ir.nodes import CALL, DATA, ZERO, Axis, Buffer, Load, Node
+from te.ir.stmt import Body, For, Kind, Prefetch, Store, bodies
+from te.ir.walk import substitute
+
+_LINES_AT_ONCE = 4
+_SYMBOLIC_TRIPS = 256
+
+
+def add_prefetches(site: Site, buffer: Buffer, box: list[Interval], later: dict[Node, Node]) -> None:
+    """Make `site` fetch `box` as it will lie `later`. That may be outside the buffer, which does no harm."""
+    if any((interval.low.flags | interval.high.flags) & DATA for interval in box):
+        return  # a later index may not exist
+    first = [substitute(interval.low, later) for interval in box]
+    extents = [ix.combine(((interval.high, 1), (interval.low, -1)), 1) for interval in box]
+    line = CACHE_LINE // BYTES[buffer.dtype]
+
+    def at(offsets: list[Node]) -> Body:
+        return (Prefetch(Load(buffer, tuple(map(ix.add, first, offsets)))),)
+
+    def further(offset: Node) -> Body:
+        return at([*[ZERO] * (len(box) - 1), offset])
+
+    partial = [n for n, (extent, size) in enumerate(zip(extents, buffer.shape)) if extent is not size]
+    is_contiguous = all(extent.hi == 1 for extent in extents[: max(partial, default=0)])
+    count, path = capacity(ix.product(extents)), _busiest(site.body)[1]
+    if is_contiguous and count < UNBOUNDED and _spread(path, count, line, further):
+        return
+    axes = [
+        Axis(f"line{n}", ZERO, ix.ceildiv(extent, line if n == len(box) - 1 else 1)) for n, extent in enumerate(extents)
+    ]
+    body = at([*axes[:-1], ix.mul(axes[-1], line)])
+    for axis in axes[::-1]:
+        body = (For(axis, body, Kind.UNROLLED if axis.hi < _LINES_AT_ONCE else Kind.SERIAL),)
+    site.body = body + site.body
+
+
+def _spread(path: list[tuple[For, Site]], count: int, line: int, fetch: Any) -> bool:
+    """Fetch `count` elements in the first loop of `path` that runs often enough to take a few lines at a time."""
+    trips, position = 1, ZERO
+    for loop, site in path:
+        extent = capacity(ix.sub(loop.axis.stop, loop.axis.start))
+        trips, position = trips * extent, ix.add(ix.mul(position, extent), ix.sub(loop.axis, loop.axis.start))
+        if loop.kind is Kind.UNROLLED or not 0 < trips < UNBOUNDED:
+            return False
+        each = -(-count // trips)
+        if each <= line * _LINES_AT_ONCE:
+            for offset in range(0, each, line):
+                site.body = fetch(ix.add(ix.mul(position, each), offset)) + site.body
+            return True
+    return False
+
+
+def _busiest(body: Body) -> tuple[float, list[tuple[For, Site]]]:
+    """The work in `body`, and the chain of loops that does most of it, each with the site that is its body."""
+    parts = []
+    for stmt in body:
+        if isinstance(stmt, Store):
+            parts.append((sum(20.0 if value.flags & CALL else 1.0 for value in stmt.values), []))
+        for inner in bodies(stmt):
+            work, path = _busiest(inner)
+            if isinstance(stmt, For):
+                trips = capacity(ix.sub(stmt.axis.stop, stmt.axis.start))
+                work *= _SYMBOLIC_TRIPS if trips >= UNBOUNDED else trips
+                path = [(stmt, inner[0]), *path] if isinstance(inner[0], Site) else []
+            parts.append((work, path))
+    return sum(work for work, _ in parts), max(parts, key=lambda part: part[0], default=(0, []))[1]
