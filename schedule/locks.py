@@ -15,17 +15,20 @@ def fork_safe_lock(lock: "threading.RLock | None" = None) -> threading.RLock:
 
 def _acquire_all() -> None:
     """Never waits for one lock while it holds another, so no order of nesting can deadlock a fork."""
-    while True:
-        _held.locks = []
-        for lock in _locks:
-            if not lock.acquire(blocking=False):
-                break
-            _held.locks.append(lock)
-        else:
-            return
+    _held.locks = []
+    while busy := _acquire_free():
         _release_all()
-        with lock:
-            pass
+        busy.acquire()
+        _held.locks = [busy]
+
+
+def _acquire_free() -> "threading.RLock | None":
+    """Acquire locks up to the first that another thread holds, and return that one."""
+    for lock in _locks:
+        if not lock.acquire(blocking=False):
+            return lock
+        _held.locks.append(lock)
+    return None
 
 
 def _release_all() -> None:

@@ -1,0 +1,181 @@
+"""The slow path of a call: bring what the native entry declined into a form that it takes, or say what is wrong."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from schedule.compiled import HEADER_SLOTS, Parameter, SizeSource
+from schedule.runtime.dlpack import from_dlpack
+from schedule.runtime.memory import LARGEST
+from schedule.runtime.program import Program
+from te.dtypes import NUMPY, fit, is_float
+
+LARGE_COPY_BYTES = 1 << 20  # worth checking the shapes for first
+
+
+class Copy(NamedTuple):
+    """Why an argument did not reach the kernel as it lay."""
+
+    argument: str
+    reason: str
+
+
+def call(program: Program, values: Sequence[Any], copies: Counter[Copy]) -> Any:
+    parameters = _parameters_for(program, len(values))
+    arrays = list(map(_convert, parameters, values))
+    outputs = [number for number, parameter in enumerate(parameters) if parameter.kind == "output"]
+    reasons = list(map(_reason_to_copy, arrays))
+    if outputs:
+        _check_outputs([(parameters[number], arrays[number]) for number in outputs])
+        for number in outputs:
+            reasons[number] = reasons[number] or _overlapped_input(arrays[number], parameters, arrays)
+    clean = arrays.copy()
+    for number, reason in enumerate(reasons):
+        if reason:
+            array, dtype = arrays[number], NUMPY[parameters[number].dtype]
+            if array.nbytes > LARGE_COPY_BYTES:
+                _check_shapes(program, arrays)
+            clean[number] = np.empty(array.shape, dtype) if number in outputs else np.array(array, dtype, order="C")
+            copies[Copy(parameters[number].name, reason)] += 1
+    result = program.attempt(*clean)
+    if result is NotImplemented:
+        _check_shapes(program, arrays)
+        raise AssertionError("the native entry declined a call that has no fault")
+    for number in outputs:
+        if reasons[number]:
+            arrays[number][...] = clean[number]
+    if not outputs:
+        return result
+    return values[outputs[0]] if len(outputs) == 1 else tuple(values[number] for number in outputs)
+
+
+def as_array(value: Any, name: str) -> np.ndarray | None:
+    """A plain ndarray on the memory of `value`, or None if that is no array."""
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        if hasattr(value, "mask") and np.any(value.mask):
+            raise TypeError(f"{name} has masked elements, which a kernel cannot skip; pass its .filled() or its .data")
+        return np.asarray(value)
+    if not hasattr(type(value), "__dlpack__"):
+        return None
+    try:
+        return from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(f"{name} is a {type(value).__name__} that cannot be read as a CPU array: {error}") from error
+
+
+def _parameters_for(program: Program, count: int) -> Sequence[Parameter]:
+    for parameters in (program.inputs, program.signature.parameters):
+        if len(parameters) == count:
+            return parameters
+    inputs, everything = (", ".join(p.name for p in group) for group in (program.inputs, program.signature.parameters))
+    raise TypeError(
+        f"{program.signature.name} takes {len(program.inputs)} arguments ({inputs}), "
+        f"or {len(program.signature.parameters)} with its outputs ({everything}), got {count}"
+    )
+
+
+def _convert(parameter: Parameter, value: Any) -> np.ndarray:
+    """`value` as an array of the parameter's dtype, in either byte order."""
+    array, dtype = as_array(value, parameter.name), NUMPY[parameter.dtype]
+    if parameter.kind == "scalar":
+        return _convert_number(parameter, value if array is None or array.ndim else array.item())
+    if array is None and parameter.kind == "input" and not parameter.shape:
+        return _convert_number(parameter, value)
+    if array is None or (parameter.kind == "output" and isinstance(value, np.generic)):
+        raise TypeError(f"{parameter.name} must be a {parameter.dtype} array, got {type(value).__name__}")
+    if array.dtype is dtype:
+        return array
+    if array.dtype.name != parameter.dtype:
+        raise TypeError(f"{parameter.name} must have dtype {parameter.dtype}, got {array.dtype.name}")
+    return array.view(dtype) if array.dtype.isnative else array  # C's long long is int64 under another class
+
+
+def _convert_number(parameter: Parameter, value: Any) -> np.ndarray:
+    if not isinstance(value, int | float if is_float(parameter.dtype) else int):
+        raise TypeError(f"{parameter.name} must be a scalar of dtype {parameter.dtype}, got {type(value).__name__}")
+    try:
+        return np.array(fit(value, parameter.dtype), NUMPY[parameter.dtype])
+    except ValueError as error:
+        raise ValueError(f"{parameter.name}: {error}") from None
+
+
+def _reason_to_copy(array: np.ndarray) -> str | None:
+    flags = array.flags
+    if not flags.c_contiguous:
+        return "not contiguous"
+    if not array.dtype.isnative:
+        return "byte-swapped"
+    return None if flags.aligned else "unaligned"
+
+
+def _overlapped_input(output: np.ndarray, parameters: Sequence[Parameter], arrays: list[np.ndarray]) -> str | None:
+    for parameter, array in zip(parameters, arrays):
+        if parameter.kind == "input" and np.may_share_memory(output, array):
+            return f"overlaps {parameter.name}"
+    return None
+
+
+def _check_outputs(outputs: list[tuple[Parameter, np.ndarray]]) -> None:
+    for parameter, array in outputs:
+        if not array.flags.writeable:
+            raise ValueError(f"the output {parameter.name} must be writeable, got a read-only array")
+        if array.size and any(stride == 0 and extent > 1 for stride, extent in zip(array.strides, array.shape)):
+            raise ValueError(f"the output {parameter.name} must have distinct elements, got a broadcast array")
+    for (first, a), (second, b) in itertools.combinations(outputs, 2):
+        if np.shares_memory(a, b):
+            raise ValueError(f"the outputs {first.name} and {second.name} must be separate, got arrays that overlap")
+
+
+def _check_shapes(program: Program, arrays: list[np.ndarray]) -> None:
+    signature = program.signature
+    has_outputs = len(arrays) == len(signature.parameters)
+    numbers = [n for n, parameter in enumerate(signature.parameters) if has_outputs or parameter.kind != "output"]
+    given, frame, known = dict(zip(numbers, arrays)), program.frame.copy(), []
+    for number, array in given.items():
+        parameter = signature.parameters[number]
+        if array.ndim != len(parameter.shape):
+            raise ValueError(_wrong_shape(parameter, array))
+        if parameter.kind == "scalar":
+            frame[HEADER_SLOTS + number :].view(array.dtype)[0] = array
+            known.append(f"{parameter.name} = {array}")
+    for slot, size in enumerate(signature.sizes, signature.first_size_slot):
+        source = signature.parameters[size.parameter]
+        frame[slot] = _find_size(size, source, given.get(size.parameter))
+        known.append(f"{size.name} = {frame[slot]} from {source.name}")
+    where = f" (with {', '.join(known)})" if known else ""
+    try:
+        shapes = program.shapes(frame)
+    except ValueError as error:
+        raise ValueError(f"{error}{where}") from None
+    for number, (parameter, shape) in enumerate(zip(signature.parameters, shapes)):
+        if min(shape, default=0) < 0:
+            raise ValueError(f"{parameter.name} {shape_text(parameter)} would have the negative shape {shape}{where}")
+        if number in given and given[number].shape != shape:
+            raise ValueError(_wrong_shape(parameter, given[number], "" if shape == parameter.shape else where, shape))
+    for parameter, shape in zip(signature.parameters, shapes):
+        if math.prod(shape) * NUMPY[parameter.dtype].itemsize > LARGEST:
+            raise MemoryError(f"{parameter.name} of shape {shape} does not fit in memory")
+
+
+def _find_size(size: SizeSource, source: Parameter, array: np.ndarray | None) -> int:
+    if array is None:
+        raise TypeError(f"no input gives the size {size.name}, so pass the outputs too, {source.name} among them")
+    value, remainder = divmod(array.shape[size.axis] - size.offset, size.scale)
+    if remainder or not 0 <= value <= size.limit:
+        raise ValueError(_wrong_shape(source, array, f" for a whole {size.name} from 0 to {size.limit}"))
+    return value
+
+
+def _wrong_shape(parameter: Parameter, array: np.ndarray, note: str = "", shape: tuple[int, ...] | None = None) -> str:
+    value = "" if shape in (None, parameter.shape) else f" = {shape}"
+    return f"{parameter.name} must have shape {shape_text(parameter)}{value}{note}, got {array.shape}"
+
+
+def shape_text(parameter: Parameter) -> str:
+    return f"({', '.join(map(str, parameter.shape))}{',' * (len(parameter.shape) == 1)})"

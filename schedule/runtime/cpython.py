@@ -1,0 +1,159 @@
+"""What the native entries share: the objects that they know, and one view of every kind of array."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from schedule.runtime import layouts
+from schedule.runtime.layouts import Array, DLTensor, DType, Object
+from schedule.runtime.records import Field, Record
+from schedule.runtime.writer import WORD, Function, Global, Word
+
+NEW_FROM_DESCR, SET_BASE_OBJECT = 94, 282  # places in NumPy's C API, which never move
+SLOW_PATH = "_call_slowly"
+
+
+class Known(Record):
+    """Addresses in this process. They stay out of the code, so that it can be cached."""
+
+    ndarray = Field()
+    generic = Field()
+    float = Field()
+    int = Field()
+    tuple = Field()
+    list = Field()
+    false = Field()
+    not_implemented = Field()
+    slow_path = Field()
+    new_array = Field()
+    set_base = Field()
+    # PyTorch's tensor type, once a call has met it, and how to read one with no Python.
+    tensor = Field()
+    describe_tensor = Field()
+    is_negated = Field()
+
+
+class Instance(Record):
+    """A `NativeCallable`."""
+
+    entry = Field(layouts.HEAD)
+    state = Field()
+
+
+class View(Record):
+    """An ndarray, a NumPy scalar or a PyTorch tensor."""
+
+    data = Field()
+    ndim = Field()
+    shape = Field()
+    dtype = Field()  # the class of its dtype, its scalar type, or its DLPack dtype
+    flags = Field()  # NumPy's, with C_CONTIGUOUS cleared if the bytes are swapped
+    bytes = Field()  # filled once the shape is checked
+
+
+KNOWN = Global("known", Known.size)
+
+
+def known_words() -> list[int]:
+    numpy_api = capsule_pointer(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+    objects = {"ndarray": np.ndarray, "generic": np.generic, "float": float, "int": int, "tuple": tuple, "list": list}
+    return Known.words(
+        **{name: id(value) for name, value in objects.items()},
+        false=id(False),
+        not_implemented=id(NotImplemented),
+        slow_path=id(SLOW_PATH),
+        new_array=layouts.peek(numpy_api + NEW_FROM_DESCR * WORD),
+        set_base=layouts.peek(numpy_api + SET_BASE_OBJECT * WORD),
+        tensor=0,
+        describe_tensor=0,
+        is_negated=0,
+    )
+
+
+def python_function(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of the C API, with a prototype of our own: those on `ctypes.pythonapi` belong to everyone."""
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+capsule_pointer = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+
+
+def tw_known(f: Function) -> Word:
+    return f.address(KNOWN)
+
+
+def known(f: Function) -> Known:
+    return Known(f.address(KNOWN))
+
+
+def argument_count(flagged_count: Word) -> Word:
+    """Vectorcall keeps a flag in the top bit."""
+    return flagged_count & (1 << 63) - 1
+
+
+def new_reference(f: Function, value: Word) -> Word:
+    f.call("Py_IncRef", value)
+    return value
+
+
+def release(f: Function, *values: Word) -> None:
+    """Each may be null."""
+    for value in values:
+        f.call("Py_DecRef", value)
+
+
+def read_int(f: Function, value: Word) -> tuple[Word, Word]:
+    """A Python int, and whether it overflowed a word."""
+    overflowed = f.array(0)
+    return f.call("PyLong_AsLongLongAndOverflow", value, overflowed), overflowed[0] != 0
+
+
+def call_object(f: Function, function: Word, *arguments: Word) -> Word:
+    return f.call("PyObject_Vectorcall", function, f.array(*arguments), len(arguments), 0)
+
+
+def call_slowly(f: Function, self: Word, arguments: Word, count: Word, keywords: Word) -> Word:
+    """Hand a call to the object's Python method."""
+    method = f.call("PyObject_GetAttr", self, known(f).slow_path)
+    f.finish_if(method == 0)
+    result = f.call("PyObject_Vectorcall", method, arguments, count, keywords)
+    release(f, method)
+    return result
+
+
+def view_array(f: Function, value: Word, into: Word) -> Word:
+    """Fill a `View`, and return whether `value` has one."""
+    view, kind = View(into), Object(value).type
+    with f.when(kind == known(f).ndarray):
+        array = Array(value)
+        view.data, view.ndim, view.shape, view.dtype = array.data, array.ndim, array.shape, Object(array.dtype).type
+        view.flags = (DType(array.dtype).byteorder == ord(">")).choose(0, array.flags)
+        f.finish(1)
+    with f.when(kind == known(f).tensor):
+        f.finish(f.call(view_tensor, value, into))
+    view.data, view.ndim, view.dtype, view.flags = Object(value).value, 0, kind, layouts.C_CONTIGUOUS
+    return f.call("PyType_IsSubtype", kind, known(f).generic).as_int()
+
+
+def view_tensor(f: Function, value: Word, into: Word) -> int:
+    view, tensor = View(into), DLTensor(f.stack(DLTensor.size // WORD))
+    # PyTorch can hold -x as x and a flag, which DLPack leaves out.
+    is_negated = call_object(f, known(f).is_negated, value)
+    release(f, is_negated)
+    is_plain = f.variable(is_negated == known(f).false)
+    with f.when(is_plain.value):
+        is_plain.value = f.call(known(f).describe_tensor, value, tensor.address).as_int() == 0
+    with f.when(is_plain.value == 0):
+        f.call("PyErr_Clear")  # the slow path will meet it again
+        f.finish(0)
+    f.finish_if((tensor.device != layouts.DLPACK_CPU) | (tensor.data == 0) | (tensor.strides == 0))
+    view.data, view.ndim, view.shape = tensor.data + tensor.byte_offset, tensor.ndim, tensor.shape
+    view.dtype, view.flags = tensor.dtype, layouts.C_CONTIGUOUS | layouts.WRITEABLE
+    dense_stride = f.variable(1)
+    for step in f.range(tensor.ndim):
+        axis = tensor.ndim - 1 - step
+        with f.when((tensor.shape[axis] != 1) & (tensor.strides[axis] != dense_stride.value)):
+            view.flags = 0
+        dense_stride.value *= tensor.shape[axis]
+    return 1

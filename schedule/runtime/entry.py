@@ -1,0 +1,286 @@
+"""The native call of a kernel. One piece of code serves every kernel, driven by its `Plan`.
+
+It runs a call whose arguments are exactly right, and declines every other before it has written anything.
+"""
+
+from schedule.compiled import HEADER_SLOTS
+from schedule.runtime import memory
+from schedule.runtime.cpython import (
+    Instance,
+    View,
+    argument_count,
+    call_object,
+    call_slowly,
+    known,
+    new_reference,
+    read_int,
+    release,
+    view_array,
+)
+from schedule.runtime.layouts import ALIGNED, C_CONTIGUOUS, WRITEABLE, Array, Object, Tuple
+from schedule.runtime.records import Field, Record
+from schedule.runtime.writer import WORD, Function, Word
+
+DECLINED = 1  # no object has this address
+LONG_CALL_BYTES = 128 << 10  # some microseconds of work, against 40 ns to release the GIL
+FLOAT32_INFINITY = 0x7F800000
+
+
+class Plan(Record):
+    run = Field()
+    shapes = Field()
+    fail = Field()  # a Python function of the status and the frame's header, which raises
+    frame = Field()  # what each call's frame starts as
+    slots = Field()
+    parameters = Field()
+    parameter_count = Field()
+    output_count = Field()
+    sizes = Field()
+    size_count = Field()
+    extent_count = Field()
+    base_bytes = Field()  # counted with the arguments towards LONG_CALL_BYTES
+
+
+class ParameterPlan(Record):
+    is_output = Field()
+    is_scalar = Field()
+    ndim = Field()
+    first_extent = Field()
+    itemsize = Field()
+    dtype = Field()
+    # The three forms of `View.dtype`.
+    dtype_class = Field()
+    scalar_type = Field()
+    dlpack_dtype = Field()
+    # The Python numbers that a scalar takes here.
+    takes_float = Field()
+    lowest_int = Field()
+    highest_int = Field()
+
+
+class SizePlan(Record):
+    parameter = Field()
+    axis = Field()
+    scale = Field()
+    offset = Field()
+    limit = Field()
+
+
+def tw_call(f: Function, self: Word, arguments: Word, flagged_count: Word, keywords: Word) -> Word:
+    """The vectorcall of a `Kernel`."""
+    count = argument_count(flagged_count)
+    with f.when(keywords == 0):
+        result = f.call(attempt, Instance(self).state, arguments, count)
+        f.finish_if(result != DECLINED, result)
+    return f.call(call_slowly, self, arguments, count, keywords)
+
+
+def tw_attempt(f: Function, self: Word, arguments: Word, flagged_count: Word) -> Word:
+    """The vectorcall that the slow path ends with. It gives NotImplemented for a call that is declined."""
+    result = f.call(attempt, Instance(self).state, arguments, argument_count(flagged_count))
+    f.finish_if(result != DECLINED, result)
+    return new_reference(f, known(f).not_implemented)
+
+
+def attempt(f: Function, plan_address: Word, arguments: Word, count: Word) -> Word:
+    call = _Call(f, Plan(plan_address), count)
+    call.read_arguments(arguments)
+    call.find_sizes()
+    call.check_shapes()
+    with f.when(call.has_outputs):
+        call.check_overlap()
+    result = call.gather_outputs(arguments)
+    status = call.run()
+    f.finish_if(status == 0, result)
+    release(f, result)
+    return f.call(fail, plan_address, status, call.frame)
+
+
+class _Call:
+    """Writes the steps of `attempt`."""
+
+    def __init__(self, f: Function, plan: Plan, count: Word) -> None:
+        self.f, self.plan = f, plan
+        self.has_outputs = count == plan.parameter_count
+        self.decline_if((self.has_outputs == 0) & (count != plan.parameter_count - plan.output_count))
+        self.frame = f.stack(plan.slots + plan.extent_count + plan.parameter_count * (View.size // WORD))
+        self.slots = self.frame.item(HEADER_SLOTS)
+        self.extents = self.frame.item(plan.slots)
+        self.views = self.extents.item(plan.extent_count)
+        self.total_bytes = f.variable(plan.base_bytes)
+        f.call("memcpy", self.frame, plan.frame, plan.slots * WORD)
+
+    def decline_if(self, condition: Word) -> None:
+        self.f.finish_if(condition, DECLINED)
+
+    def parameter(self, number: Word) -> tuple[ParameterPlan, View]:
+        return ParameterPlan.at(self.plan.parameters, number), View.at(self.views, number)
+
+    def is_given(self, parameter: ParameterPlan) -> Word:
+        return self.has_outputs | (parameter.is_output == 0)
+
+    def read_arguments(self, arguments: Word) -> None:
+        f, position = self.f, self.f.variable(0)
+        for number in f.range(self.plan.parameter_count):
+            parameter, view = self.parameter(number)
+            with f.when(self.is_given(parameter)):
+                value, slot = arguments[position.value], self.slots.item(number)
+                position.value += 1
+                with f.when(parameter.is_scalar):
+                    self.decline_if(f.call(read_scalar, parameter.address, value, view.address, slot) == 0)
+                with f.when(parameter.is_scalar == 0):
+                    self.decline_if(f.call(read_array, parameter.address, value, view.address) == 0)
+                    slot[0] = view.data
+
+    def find_sizes(self) -> None:
+        """An extent that the scale does not divide gives a size that `check_shapes` then finds wrong."""
+        for number in self.f.range(self.plan.size_count):
+            source = SizePlan.at(self.plan.sizes, number)
+            parameter, view = self.parameter(source.parameter)
+            self.decline_if(self.is_given(parameter) == 0)
+            size = (view.shape[source.axis] - source.offset) // source.scale
+            self.decline_if(size.exceeds(source.limit))
+            self.slots[self.plan.parameter_count + number] = size
+
+    def check_shapes(self) -> None:
+        f = self.f
+        self.decline_if(f.call(self.plan.shapes, self.frame, self.extents).as_int())
+        for number in f.range(self.plan.parameter_count):
+            parameter, view = self.parameter(number)
+            size = f.variable(parameter.itemsize)
+            for axis in f.range(parameter.ndim):
+                extent = self.extents[parameter.first_extent + axis]
+                self.decline_if(extent < 0)
+                with f.when(self.is_given(parameter)):
+                    self.decline_if(view.shape[axis] != extent)
+                size.value = size.value.times_saturating(extent)
+            self.decline_if(size.value.exceeds(memory.LARGEST))
+            view.bytes = parameter.is_scalar.choose(0, size.value)
+            self.total_bytes.value += size.value
+
+    def check_overlap(self) -> None:
+        f = self.f
+        for number in f.range(self.plan.parameter_count):
+            parameter, output = self.parameter(number)
+            with f.when(parameter.is_output & (output.bytes != 0)):
+                for other_number in f.range(self.plan.parameter_count):
+                    _, other = self.parameter(other_number)
+                    with f.when((other_number != number) & (other.bytes != 0)):
+                        starts_before_end = output.data < other.data + other.bytes
+                        self.decline_if(starts_before_end & (other.data < output.data + output.bytes))
+
+    def gather_outputs(self, arguments: Word) -> Word:
+        """The call's result: its one output or a tuple of them, allocated unless they were given."""
+        f, is_single = self.f, self.plan.output_count == 1
+        result, position = f.variable(0), f.variable(0)
+        with f.when(is_single == 0):
+            result.value = f.call("PyTuple_New", self.plan.output_count)
+            f.finish_if(result.value == 0)
+        for number in f.range(self.plan.parameter_count):
+            parameter, _ = self.parameter(number)
+            with f.when(parameter.is_output):
+                output = self.output(number, arguments)
+                with f.when(output == 0):
+                    release(f, result.value)
+                    f.finish(0)
+                with f.when(is_single == 0):
+                    Tuple(result.value).items[position.value] = output
+                    position.value += 1
+                result.value = is_single.choose(output, result.value)
+        return result.value
+
+    def output(self, number: Word, arguments: Word) -> Word:
+        f, output = self.f, self.f.variable(0)
+        parameter, view = self.parameter(number)
+        with f.when(self.has_outputs):
+            output.value = new_reference(f, arguments[number])
+        with f.when(self.has_outputs == 0):
+            shape = self.extents.item(parameter.first_extent)
+            output.value = f.call(new_output, parameter.address, shape, view.bytes)
+            with f.when(output.value):
+                self.slots[number] = Array(output.value).data
+        return output.value
+
+    def run(self) -> Word:
+        f, thread_state = self.f, self.f.variable(0)
+        with f.when(self.total_bytes.value >= LONG_CALL_BYTES):
+            thread_state.value = f.call("PyEval_SaveThread")
+        status = f.call(self.plan.run, self.frame).as_int()
+        with f.when(thread_state.value):
+            f.call("PyEval_RestoreThread", thread_state.value)
+        return status
+
+
+def read_array(f: Function, parameter_address: Word, value: Word, into: Word) -> Word:
+    """Fill a `View`, and return whether the kernel can use the array as it lies."""
+    parameter, view = ParameterPlan(parameter_address), View(into)
+    f.finish_if(f.call(view_array, value, into) == 0)
+    dtype, flags = view.dtype, parameter.is_output.choose(C_CONTIGUOUS | WRITEABLE, C_CONTIGUOUS)
+    has_dtype = (dtype == parameter.dtype_class) | (dtype == parameter.scalar_type) | (dtype == parameter.dlpack_dtype)
+    is_aligned = view.data & parameter.itemsize - 1 == 0
+    return has_dtype & is_aligned & (view.ndim == parameter.ndim) & (view.flags & flags == flags)
+
+
+def read_scalar(f: Function, parameter_address: Word, value: Word, view: Word, slot: Word) -> int:
+    """Fill a scalar's slot, and return whether that was possible."""
+    parameter, kind = ParameterPlan(parameter_address), Object(value).type
+    with f.when((kind == known(f).float) & parameter.takes_float):
+        f.finish(f.call(store_float, Object(value).value[0], parameter.itemsize, slot))
+    with f.when(kind == known(f).int):
+        number, overflowed = read_int(f, value)
+        f.finish_if(overflowed | (number < parameter.lowest_int) | (number > parameter.highest_int))
+        with f.when(parameter.takes_float):
+            bits = f.word(f"bitcast double {f.emit(f'sitofp i64 {number} to double')} to i64")
+            f.finish(f.call(store_float, bits, parameter.itemsize, slot))
+        slot[0] = number
+        f.finish(1)
+    f.finish_if(f.call(read_array, parameter_address, value, view) == 0)
+    f.call("memcpy", slot, View(view).data, parameter.itemsize)
+    return 1
+
+
+def store_float(f: Function, bits: Word, itemsize: Word, slot: Word) -> Word:
+    """Store a double as float64 or float32. Whether an infinite float32 was meant is for the slow path to say."""
+    narrow = f.emit(f"fptrunc double {f.emit(f'bitcast i64 {bits} to double')} to float")
+    narrow_bits = f.word(f"zext i32 {f.emit(f'bitcast float {narrow} to i32')} to i64")
+    slot[0] = (itemsize == WORD).choose(bits, narrow_bits)
+    return (itemsize == WORD) | (narrow_bits & 0x7FFFFFFF != FLOAT32_INFINITY)
+
+
+def new_output(f: Function, parameter_address: Word, shape: Word, size: Word) -> Word:
+    """A small array is NumPy's own. A large one lies on a block, which a capsule gives back."""
+    parameter = ParameterPlan(parameter_address)
+
+    def new_array(data: Word | int, flags: int) -> Word:
+        dtype = new_reference(f, parameter.dtype)  # NumPy takes it
+        return f.call(known(f).new_array, known(f).ndarray, dtype, parameter.ndim, shape, 0, data, flags, 0)
+
+    with f.when(size < memory.SMALLEST):
+        f.finish(new_array(0, 0))
+    block = f.call(memory.tw_acquire, size)
+    with f.when(block == 0):
+        f.finish(f.call("PyErr_NoMemory"))
+    owner = f.call("PyCapsule_New", block, 0, f.address(release_output))
+    with f.when(owner == 0):
+        f.call(memory.tw_release, block)
+        f.finish(0)
+    array = new_array(block, C_CONTIGUOUS | ALIGNED | WRITEABLE)
+    with f.when(array == 0):
+        release(f, owner)
+        f.finish(0)
+    f.call(known(f).set_base, array, owner)
+    return array
+
+
+def release_output(f: Function, owner: Word) -> None:
+    f.call(memory.tw_release, f.call("PyCapsule_GetPointer", owner, 0))
+
+
+def fail(f: Function, plan: Word, status: Word, frame: Word) -> None:
+    number, header = f.call("PyLong_FromLong", status), f.call("PyBytes_FromStringAndSize", frame, HEADER_SLOTS * WORD)
+    with f.when((number != 0) & (header != 0)):
+        call_object(f, Plan(plan).fail, number, header)
+    release(f, number, header)
+
+
+EXPORTS = (tw_call, tw_attempt)

@@ -1,0 +1,104 @@
+"""The structures of CPython, NumPy and DLPack that the runtime reads, and a check that they are as declared."""
+
+import ctypes
+import struct
+import sys
+
+import numpy as np
+
+from schedule.runtime.records import Field, Inline, Record
+from schedule.runtime.writer import WORD
+from te.dtypes import NUMPY
+
+HEAD = object.__basicsize__
+C_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
+DLPACK_CPU = 1
+DLPACK_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+
+
+class Object(Record):
+    type = Field(HEAD - WORD)
+    value = Inline()  # of a float, or of a NumPy scalar
+
+
+class Type(Record):
+    flags = Field(HEAD + 19 * WORD)
+
+
+class Tuple(Record):
+    length = Field(HEAD)
+    items = Inline(tuple.__basicsize__)
+
+
+class List(Record):
+    length = Field(HEAD)
+    items = Field()
+
+
+class Array(Record):
+    data = Field(HEAD)
+    ndim = Field(size=4)
+    shape = Field(HEAD + 2 * WORD)
+    dtype = Field(HEAD + 5 * WORD)
+    flags = Field(size=4)
+
+
+class DType(Record):
+    byteorder = Field(HEAD + WORD + 2, size=1)
+
+
+class DLTensor(Record):
+    """Fixed by major version 1 of the DLPack standard."""
+
+    data = Field()
+    device = Field(size=4)
+    ndim = Field(16, size=4)
+    dtype = Field(size=4)
+    shape = Field()
+    strides = Field()
+    byte_offset = Field()
+
+
+def dlpack_dtype(dtype: str) -> int:
+    """The code, the bits and one lane, as they lie in `DLTensor.dtype`."""
+    return DLPACK_CODES[dtype.rstrip("0123456789")] | NUMPY[dtype].itemsize * 8 << 8 | 1 << 16
+
+
+def peek(address: int, size: int = WORD) -> int:
+    return int.from_bytes(ctypes.string_at(address, size), sys.byteorder)
+
+
+def read(record: type[Record], name: str, address: int) -> int:
+    member = record.members[name]
+    return peek(address + member.offset, member.size)
+
+
+def require_layout(is_as_declared: bool) -> None:
+    if not is_as_declared:
+        raise RuntimeError(
+            f"tilewright does not know how Python {sys.version.split()[0]} with NumPy {np.__version__} lays out its "
+            "objects, so it cannot call kernels; use a standard 64-bit CPython and NumPy 2"
+        )
+
+
+def check_layouts() -> None:
+    """Read known objects as the runtime will. An address is followed only once the fields round it are right."""
+    array, frozen = np.zeros((3, 5), ">f4"), np.frombuffer(bytes(9), "f4", offset=1)[::-1]
+    items, pair, number = [array, frozen], (frozen, array), 0.1
+    scalars = [dtype.type(1) for dtype in NUMPY.values()]
+    value, all_flags = Object.members["value"].offset, C_CONTIGUOUS | ALIGNED | WRITEABLE
+    require_layout(
+        read(Object, "type", id(array)) == id(np.ndarray)
+        and read(Array, "data", id(array)) == array.ctypes.data
+        and read(Array, "ndim", id(array)) == 2
+        and read(Array, "dtype", id(array)) == id(array.dtype)
+        and read(Array, "flags", id(array)) & all_flags == all_flags
+        and read(Array, "flags", id(frozen)) & all_flags == 0
+        and peek(read(Array, "shape", id(array)) + WORD) == 5
+        and read(DType, "byteorder", id(array.dtype)) == ord(">")
+        and read(Tuple, "length", id(pair)) == read(List, "length", id(items)) == 2
+        and peek(id(pair) + Tuple.members["items"].offset) == id(frozen)
+        and peek(read(List, "items", id(items))) == id(array)
+        and ctypes.string_at(id(number) + value, WORD) == struct.pack("d", number)
+        and all(ctypes.string_at(id(x) + value, x.dtype.itemsize) == np.asarray(x).tobytes() for x in scalars)
+    )

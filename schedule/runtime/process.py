@@ -1,0 +1,92 @@
+"""The one runtime of this process, started when the first kernel is loaded."""
+
+import contextlib
+import ctypes
+import functools
+import operator
+import os
+import sys
+from collections.abc import Iterator
+
+from schedule import store
+from schedule.llvm import compile_object
+from schedule.locks import fork_safe_lock
+from schedule.runtime import cpython, dispatch, entry, memory, pool
+from schedule.runtime.callable import keep_for_good
+from schedule.runtime.layouts import check_layouts
+from schedule.runtime.linking import Library
+from schedule.runtime.writer import WORD, Module
+from schedule.target import host_target, thread_count
+
+STANDALONE_EXPORTS = (*pool.EXPORTS, *memory.EXPORTS)  # a `Module` of these links with no Python
+EXPORTS = (*STANDALONE_EXPORTS, *entry.EXPORTS, *dispatch.EXPORTS, cpython.tw_known)
+KERNEL_IMPORTS = ("tw_parallel", "tw_threads", "tw_acquire", "tw_release")
+
+_lock = fork_safe_lock()
+_thread_limits: list[int] = []
+
+
+class Runtime:
+    def __init__(self) -> None:
+        threads = thread_count()
+        check_layouts()
+        self.library = Library(_object_code(), [routine.__name__ for routine in EXPORTS], {})
+        keep_for_good((self, cpython.SLOW_PATH))
+        self.kernel_imports = {name: self.library[name] for name in KERNEL_IMPORTS}
+        words = cpython.known_words()
+        self._known = (ctypes.c_int64 * len(words)).from_address(self.call("tw_known"))
+        self._known[:] = words
+        self.call("tw_set_threads", threads)
+        os.register_at_fork(after_in_child=functools.partial(self.call, "tw_after_fork"))
+
+    def call(self, name: str, *arguments: int) -> int:
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(arguments))
+        return prototype(self.library[name])(*arguments)
+
+    def make_known(self, **addresses: int) -> None:
+        """Set fields of `cpython.Known`, in the order given."""
+        for name, address in addresses.items():
+            self._known[cpython.Known.members[name].offset // WORD] = address
+
+
+def runtime() -> Runtime:
+    with _lock:
+        return _start()
+
+
+_start = functools.cache(Runtime)
+
+
+def _object_code() -> bytes:
+    target = host_target()
+    key = store.make_key("runtime", str(target), sys.version, object.__basicsize__)
+    code = store.read(key)
+    if code is None:
+        code = compile_object(str(Module(EXPORTS, target)), target)
+        store.write(key, code)
+    return code
+
+
+@contextlib.contextmanager
+def limit_threads(count: int) -> Iterator[None]:
+    """Within this block, each call in the process uses at most `count` threads. The lowest of several limits holds."""
+    if operator.index(count) < 1:
+        raise ValueError(f"limit_threads needs at least 1 thread, got {count}")
+    with _lock:
+        _thread_limits.append(count)
+        _apply_limits()
+    try:
+        yield
+    finally:
+        with _lock:
+            _thread_limits.remove(count)
+            _apply_limits()
+
+
+def _apply_limits() -> None:
+    runtime().call("tw_limit_threads", min([sys.maxsize, *_thread_limits]))
+
+
+def release_memory() -> None:
+    """Free the scratch and output blocks that are kept for later calls."""
+    runtime().call("tw_trim")

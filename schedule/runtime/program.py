@@ -1,0 +1,158 @@
+"""A compiled kernel in this process: its linked code, its constants, and the plan that the native entry follows."""
+
+import ctypes
+import functools
+import math
+import struct
+import weakref
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from schedule.compiled import (
+    FAULT_EXTENT,
+    FAULT_INDEX,
+    FAULT_MESSAGE,
+    HEADER_SLOTS,
+    Compiled,
+    Constant,
+    Parameter,
+    Signature,
+    Status,
+)
+from schedule.runtime import entry
+from schedule.runtime.callable import NativeFunction
+from schedule.runtime.layouts import dlpack_dtype
+from schedule.runtime.linking import Library
+from schedule.runtime.memory import ALIGNMENT, LARGEST
+from schedule.runtime.process import release_memory, runtime
+from te.dtypes import LIMITS, NUMPY
+
+EXACT_IN_DOUBLE = 2**53
+
+_Prepare = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+_Shapes = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+_libraries: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()
+
+
+class Program:
+    """`constants` has an array for each of the signature's constants, or None for one that `run` does not read."""
+
+    def __init__(self, compiled: Compiled, constants: Sequence[np.ndarray | None]) -> None:
+        self.signature = signature = compiled.signature
+        self.library = link(compiled)
+        self.constants = tuple(constants)
+        self.frame = _new_frame(signature, constants)  # each call starts from a copy
+        self.inputs = tuple(parameter for parameter in signature.parameters if parameter.kind != "output")
+        self._fail = functools.partial(_raise_status, signature)
+        ranks = [len(parameter.shape) for parameter in signature.parameters]
+        self._first_extents = [sum(ranks[:number]) for number in range(len(ranks) + 1)]
+        self._parameters = np.array(list(map(_parameter_plan, signature.parameters, self._first_extents)), np.int64)
+        self._sizes = np.array([entry.SizePlan.words(**vars(size)) for size in signature.sizes], np.int64)
+        self.plan = self._make_plan(compiled.report.get("is_long", True))
+        self.attempt = NativeFunction(runtime().library["tw_attempt"], self.plan.ctypes.data)
+
+    def shapes(self, frame: np.ndarray) -> list[tuple[int, ...]]:
+        """The shape of each parameter, given the sizes and scalars in `frame`."""
+        starts = self._first_extents
+        extents = np.zeros(starts[-1], np.int64)
+        if failed := _Shapes(self.library["shapes"])(frame.ctypes.data, extents.ctypes.data):
+            raise ValueError(self.signature.messages[failed - 1])
+        return [tuple(extents[start:stop].tolist()) for start, stop in zip(starts, starts[1:])]
+
+    def _make_plan(self, is_long: bool) -> np.ndarray:
+        constant_bytes = sum(array.nbytes for array in self.constants if array is not None)
+        words = entry.Plan.words(
+            run=self.library["run"],
+            shapes=self.library["shapes"],
+            fail=id(self._fail),
+            frame=self.frame.ctypes.data,
+            slots=len(self.frame),
+            parameters=self._parameters.ctypes.data,
+            parameter_count=len(self._parameters),
+            output_count=len(self._parameters) - len(self.inputs),
+            sizes=self._sizes.ctypes.data,
+            size_count=len(self._sizes),
+            extent_count=self._first_extents[-1],
+            base_bytes=entry.LONG_CALL_BYTES if is_long else constant_bytes,
+        )
+        return np.array(words, np.int64)
+
+
+def link(compiled: Compiled) -> Library:
+    """The mapped code, shared by all the kernels that have it."""
+    library = _libraries.get(compiled.object_code)
+    if library is None:
+        library = Library(compiled.object_code, ("shapes", "prepare", "run"), runtime().kernel_imports)
+        weakref.finalize(library, release_memory).atexit = False  # its scratch may be the only block of that size
+        _libraries[compiled.object_code] = library
+    return library
+
+
+def prepare_constants(signature: Signature, library: Library, given: Sequence[np.ndarray]) -> list[np.ndarray | None]:
+    """What `Program` takes, from the arrays of the declaration's constants."""
+    arrays = [
+        _aligned_empty(constant) if constant.source is None else checked_constant(constant, given[constant.source])
+        for constant in signature.constants
+    ]
+    if any(constant.source is None for constant in signature.constants):
+        frame = _new_frame(signature, arrays)
+        if status := _Prepare(library["prepare"])(frame.ctypes.data):
+            _raise_status(signature, status, frame[:HEADER_SLOTS].tobytes())
+    return [array if constant.is_read_by_run else None for constant, array in zip(signature.constants, arrays)]
+
+
+def checked_constant(constant: Constant, array: np.ndarray | None) -> np.ndarray:
+    if array is None or array.dtype != NUMPY[constant.dtype] or array.shape != constant.shape:
+        found = "nothing" if array is None else f"{array.dtype} {array.shape}"
+        raise ValueError(f"the constant {constant.name} must be {constant.dtype} {constant.shape}, got {found}")
+    if constant.source is not None:
+        return np.require(array, requirements="CA")
+    if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0:
+        return array
+    aligned = _aligned_empty(constant)  # the code may count on where `prepare_constants` put it
+    aligned[...] = array
+    return aligned
+
+
+def _aligned_empty(constant: Constant) -> np.ndarray:
+    dtype = NUMPY[constant.dtype]
+    size = math.prod(constant.shape) * dtype.itemsize
+    if size > LARGEST:
+        raise MemoryError(f"the constant {constant.name} would take {size} bytes")
+    room = np.empty(size + ALIGNMENT, np.uint8)
+    return np.ndarray(constant.shape, dtype, room, -room.ctypes.data % ALIGNMENT)
+
+
+def _new_frame(signature: Signature, constants: Sequence[np.ndarray | None]) -> np.ndarray:
+    frame = np.zeros(signature.slots, np.int64)
+    frame[signature.first_constant_slot :] = [0 if array is None else array.ctypes.data for array in constants]
+    return frame
+
+
+def _parameter_plan(parameter: Parameter, first_extent: int) -> list[int]:
+    dtype, takes_float = NUMPY[parameter.dtype], parameter.dtype in ("float32", "float64")
+    lowest, highest = (-EXACT_IN_DOUBLE, EXACT_IN_DOUBLE) if takes_float else LIMITS.get(parameter.dtype, (1, 0))
+    return entry.ParameterPlan.words(
+        is_output=parameter.kind == "output",
+        is_scalar=parameter.kind == "scalar",
+        ndim=len(parameter.shape),
+        first_extent=first_extent,
+        itemsize=dtype.itemsize,
+        dtype=id(dtype),
+        dtype_class=id(type(dtype)),
+        scalar_type=id(dtype.type),
+        dlpack_dtype=dlpack_dtype(parameter.dtype),
+        takes_float=takes_float,
+        lowest_int=lowest,
+        highest_int=min(highest, LIMITS["int64"][1]),
+    )
+
+
+def _raise_status(signature: Signature, status: int, header: bytes) -> NoReturn:
+    if status == Status.OUT_OF_MEMORY:
+        raise MemoryError(f"{signature.name}: not enough memory for its intermediate tensors")
+    slots = struct.unpack(f"{HEADER_SLOTS}q", header)
+    axis = signature.messages[slots[FAULT_MESSAGE] - 1]
+    raise IndexError(f"index {slots[FAULT_INDEX]} is out of bounds for {axis} with size {slots[FAULT_EXTENT]}")

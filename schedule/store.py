@@ -1,0 +1,98 @@
+"""Bytes on disk, by key. Whatever is wrong with the folder or a file, the only effect is a miss.
+
+A file is written whole under another name and then renamed, so processes share the folder with no lock.
+"""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+import llvmlite
+import platformdirs
+
+import te
+
+SHARDS = 16  # by the key's first digit, each with its part of the limit, so a write lists few files
+DEFAULT_MEGABYTES = 512
+CHECKSUM_BYTES = 32
+
+
+def _source_digest() -> str:
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for package in (te.__file__, __file__):
+        for path in sorted(Path(package).parent.rglob("*.py")):
+            with contextlib.suppress(OSError):  # an editor's lock file
+                digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+# Taken at import: later, the files may no longer be the code that is running.
+VERSION = _source_digest()
+
+
+def cache_folder() -> Path:
+    """TILEWRIGHT_CACHE_DIR, or the user's cache folder."""
+    return Path(os.environ.get("TILEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("tilewright"))
+
+
+def make_key(*parts: object) -> str:
+    """A key from the reprs of `parts`, valid for this version of the compiler alone."""
+    return hashlib.sha256(ascii((VERSION, parts)).encode()).hexdigest()
+
+
+def read(key: str) -> bytes | None:
+    path = _path(key)
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
+    if checksum != _checksum(key, payload):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the least recently used go first
+    return payload
+
+
+def write(key: str, payload: bytes) -> None:
+    path, limit = _path(key), _limit_bytes() // SHARDS
+    content = _checksum(key, payload) + payload
+    if len(content) > limit:
+        return
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _evict(path.parent, limit - len(content))
+        descriptor, temporary = tempfile.mkstemp(dir=path.parent)  # if it is left behind, it is evicted in its turn
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+
+
+def _path(key: str) -> Path:
+    return cache_folder() / "kernels" / key[0] / key
+
+
+def _checksum(key: str, payload: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + payload).digest()
+
+
+def _limit_bytes() -> int:
+    text = os.environ.get("TILEWRIGHT_CACHE_MB", "").strip() or str(DEFAULT_MEGABYTES)
+    if not text.isdecimal():
+        raise ValueError(f"TILEWRIGHT_CACHE_MB must be a whole number of megabytes, got {text!r}")
+    return int(text) << 20
+
+
+def _evict(shard: Path, room: int) -> None:
+    """Keep the most recently used files that fit in `room` bytes."""
+    files = []
+    for file in list(os.scandir(shard)):
+        with contextlib.suppress(OSError):  # another process may be evicting too
+            files.append((file.stat().st_mtime_ns, file.stat().st_size, file.path))
+    for _, size, path in sorted(files, reverse=True):
+        room -= size
+        if room < 0:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
