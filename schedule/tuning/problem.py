@@ -1,0 +1,58 @@
+"""What is being tuned: a kernel's arguments, the default schedule's code, and the rig that candidates run on."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from schedule import store
+from schedule.analysis.fingerprint import constants_of
+from schedule.auto.context import Chooser
+from schedule.auto.plan import plan
+from schedule.compiled import Compiled
+from schedule.compiler import compile_schedule
+from schedule.records import digest, output_operations
+from schedule.steps.log import Step, replay
+from schedule.steps.schedule import Schedule, create_schedule
+from schedule.target import resolve_target
+from schedule.tuning.rig import Rig
+from schedule.tuning.samples import is_output, sample_call
+from schedule.tuning.space import Candidate
+
+# A candidate is stopped when it takes this long, plus so many times what the default takes.
+PATIENCE_SECONDS, PATIENCE_FACTOR = 0.25, 10
+
+
+class Problem:
+    def __init__(self, args: Sequence[Any], inputs: Any, seed: int) -> None:
+        self.args, self.target = args, resolve_target()
+        self.outputs = output_operations(list(filter(is_output, args)))
+        if not self.outputs:
+            raise ValueError("args include no computed tensor, so there is nothing to tune")
+        self.default = Candidate(plan(self.outputs, self.target).steps)
+        start = time.monotonic()
+        self.default_code = self.compile(self.default.steps)
+        self.compile_limit = 4 * _limit_since(start)  # unrolling makes some candidates far longer than the default
+        values, start = sample_call(args, inputs, seed), time.monotonic()
+        self.rig = Rig.around(self.default_code, values, [op.array for op in constants_of(args)])
+        self.run_limit = _limit_since(start)
+
+    @property
+    def conditions(self) -> str:
+        """A digest of what a measured time depends on, beyond the key of a record."""
+        return digest([store.VERSION, [np.shape(value) or str(value) for value in self.rig.values]])
+
+    def rules(self, choose: Chooser) -> Schedule:
+        """The automatic rules, as a template."""
+        return plan(self.outputs, self.target, choose)
+
+    def schedule(self, steps: Sequence[Step]) -> Schedule:
+        return replay(create_schedule(self.outputs), steps)
+
+    def compile(self, steps: Sequence[Step]) -> Compiled:
+        return compile_schedule(self.schedule(steps), self.args, self.target)
+
+
+def _limit_since(start: float) -> float:
+    return PATIENCE_SECONDS + PATIENCE_FACTOR * (time.monotonic() - start)

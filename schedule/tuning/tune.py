@@ -1,0 +1,114 @@
+"""`tune`: search, hold the finals, and store the winner."""
+
+import contextlib
+import math
+import numbers
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from schedule.target import thread_count
+from schedule.tuning.finals import finals_seconds, hold_finals
+from schedule.tuning.history import History
+from schedule.tuning.isolation import Workers
+from schedule.tuning.problem import Problem
+from schedule.tuning.result import Result, Trial, duration
+from schedule.tuning.search import Search
+from schedule.tuning.space import Space, Template
+from schedule.tuning.stations import LocalStation, RemoteStation
+from schedule.tuning.tuner import Tuner
+
+_MOST_COMPILERS = 16
+_HURRIED_FINALS_SECONDS = 0.5
+
+
+def tune(
+    args: Any,
+    seconds: float = 10,
+    inputs: Any = None,
+    space: Template | None = None,
+    seed: int = 0,
+    executor: Executor | None = None,
+    *,
+    trials: int | None = None,
+) -> Result:
+    """Search for a faster schedule by measuring, and store it for later `auto_schedule` and `jit` calls.
+
+    `args` is what `build` takes, or a function under `jit`. `inputs` is the arguments of a sample call, or a dict with
+    samples for some of `args`; it is needed for symbolic sizes, for indices and for a function. `space(choose)` returns
+    a schedule, and calls `choose(name, options)` for each decision; the default is the decisions of `auto_schedule`.
+    `executor` measures on other machines. The search ends after `seconds`, after `trials`, or with the space.
+    """
+    start = time.monotonic()
+    _check_options(seconds, space, executor, trials)
+    problem = Problem(*_declaration(args, inputs), seed)
+    history, tree, search = History(problem), Space(space or problem.rules, problem.outputs), Search(seed)
+    with contextlib.ExitStack() as stack:
+        compilers = stack.enter_context(Workers(problem, min(thread_count(), _MOST_COMPILERS)))
+        timer = stack.enter_context(Workers(problem.rig))
+        tuner = Tuner(problem, compilers, start, history.measured, stack.enter_context(_progress(problem, seconds)))
+        tuner.measure_default(timer)
+        reserve, local = finals_seconds(tuner, seconds), LocalStation(timer, problem.run_limit)
+        try:
+            if history.stored:
+                tuner.measure([history.stored], local)
+            with _station(problem, local, executor) as station:
+                tuner.explore(tree, search, station, start + seconds - reserve, trials or math.inf)
+            _require_a_schedule(search)
+            verdict = hold_finals(tuner, timer, history.stored, min(start + seconds - time.monotonic(), 2 * reserve))
+        except KeyboardInterrupt:
+            history.save(tuner, hold_finals(tuner, timer, history.stored, min(reserve, _HURRIED_FINALS_SECONDS)))
+            raise
+    history.save(tuner, verdict)
+    winner = tuner.candidates[verdict.winner]
+    schedule = problem.schedule(winner.steps)
+    return Result(schedule, tuner.trials, verdict.seconds, verdict.default_seconds, winner.changes, history.path)
+
+
+def _check_options(seconds: Any, space: Any, executor: Any, trials: Any) -> None:
+    if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
+        raise ValueError(f"seconds must be a positive, finite number, got {seconds!r}")
+    if trials is not None and (not isinstance(trials, numbers.Integral) or trials < 1):
+        raise ValueError(f"trials must be a whole number of at least 1, got {trials!r}")
+    if space is not None and not callable(space):
+        raise TypeError(f"space must be a function that takes `choose` and returns a schedule, got {space!r}")
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor, such as Dask's client.get_executor(), got {executor!r}"
+        )
+
+
+def _declaration(args: Any, inputs: Any) -> tuple[Sequence[Any], Any]:
+    """A kernel's arguments, and the samples for them."""
+    if isinstance(args, list | tuple):
+        return args, inputs
+    raise TypeError(f"tune takes a list of tensors, as build does, or a function under jit, got {args!r}")
+
+
+def _station(problem: Problem, local: LocalStation, executor: Executor | None) -> contextlib.AbstractContextManager:
+    if executor is None:
+        return contextlib.nullcontext(local)
+    return contextlib.closing(RemoteStation(executor, problem.rig, problem.run_limit))
+
+
+def _require_a_schedule(search: Search) -> None:
+    """A template that raises for some choices loses those trials. One that always does has a bug."""
+    errors = [candidate.error for _, candidate in search.observed]
+    if errors and errors[0] and all(errors):
+        raise errors[0]
+
+
+@contextlib.contextmanager
+def _progress(problem: Problem, seconds: float) -> Iterator[Callable[[list[Trial]], None]]:
+    layout = "tuning {desc} {bar} {n:.0f}/{total:g} s{postfix}"
+    with tqdm(desc=problem.outputs[0].name, total=seconds, bar_format=layout, leave=False, miniters=0) as bar:
+
+        def report(trials: list[Trial]) -> None:
+            best, default = duration(min(trial.seconds for trial in trials)), duration(trials[0].seconds)
+            bar.set_postfix_str(f"{len(trials)} trials, best {best}, default {default}", refresh=False)
+            bar.update(min(trials[-1].elapsed, seconds) - bar.n)
+
+        yield report
