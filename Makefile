@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench race
+.PHONY: demo test lint bench race sweep
 
 demo: .venv/.test
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,9 @@ bench: .venv/.bench
 
 race: .venv/.race
 	$(BIN)/python bench/race.py $(ARGS)
+
+sweep: .venv/.race
+	$(BIN)/python bench/sweep.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -17,12 +17,12 @@ import json
 import os
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import harness
 import numpy as np
 
 CPUS = len(os.sched_getaffinity(0))
@@ -136,20 +136,6 @@ def check(got, path):
     np.testing.assert_allclose(np.asarray(got).astype(np.float64), want, rtol=1e-5, atol=2e-5 * scale)
 
 
-def median_seconds(run, inputs):
-    def batch(calls):
-        start = time.perf_counter()
-        for _ in range(calls):
-            run(*inputs)
-        return (time.perf_counter() - start) / calls
-
-    calls = max(1, int(0.01 / batch(3)))
-    deadline, samples = time.perf_counter() + 0.25, []
-    while time.perf_counter() < deadline or len(samples) < 5:
-        samples.append(batch(calls))
-    return statistics.median(samples)
-
-
 def run_contestant(options):
     for number, (name, w) in enumerate(load(options)):
         try:
@@ -160,26 +146,23 @@ def run_contestant(options):
             first = run(*inputs)
             row = {"first_call": time.perf_counter() - start}
             check(first, f"{options.scratch}/{number}a.npy")
-            row["seconds"] = median_seconds(run, inputs)
+            row["seconds"] = statistics.median(harness.time_calls(run, inputs, seconds=0.25, at_least=5))
             if options.worker == "tilewright":
                 change(w)
                 check(run(*inputs), f"{options.scratch}/{number}b.npy")
         except Exception as error:  # one failed workload must not hide the others
-            row = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:120]}"}
-        print("\n@" + json.dumps([name, row]), flush=True)
+            row = harness.failure(error)
+        harness.send(name, row)
 
 
 def collect(options, contestants):
     results = {name: {} for name, _ in load(options)}
     with tempfile.TemporaryDirectory() as scratch:
-        # These two variables hold OpenBLAS to older instructions.
-        env = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-        env |= {"TORCHINDUCTOR_FREEZING": "1", "TILEWRIGHT_CACHE_DIR": f"{scratch}/cache"}
-        command = [sys.executable, "-W", "ignore", __file__, *sys.argv[1:], "--scratch", scratch, "--worker"]
-        subprocess.run([*command, "reference"], env=env, check=True)
+        env = harness.environment(scratch) | {"TORCHINDUCTOR_FREEZING": "1"}
+        arguments = [*sys.argv[1:], "--scratch", scratch, "--worker"]
+        harness.run_worker(__file__, [*arguments, "reference"], env)
         for who in contestants * options.rounds:
-            output = subprocess.run([*command, who], env=env, stdout=subprocess.PIPE, text=True).stdout
-            for name, row in (json.loads(line[1:]) for line in output.splitlines() if line.startswith("@")):
+            for name, row in harness.run_worker(__file__, [*arguments, who], env).items():
                 kept = results[name].setdefault(who, row)
                 if "seconds" in kept and "seconds" in row:
                     kept["seconds"] = min(kept["seconds"], row["seconds"])
@@ -223,7 +206,8 @@ def main():
     parser.add_argument("--scratch", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
-        return (write_references if options.worker == "reference" else run_contestant)(options)
+        (write_references if options.worker == "reference" else run_contestant)(options)
+        return
     contestants = ["tilewright", *options.peers.split(",")]
     results = collect(options, contestants)
     if options.json:
