@@ -1,0 +1,57 @@
+"""Automatic kernels, compiled once: first from this process's memory, then from the disk."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from schedule import records, serial, store
+from schedule.analysis.fingerprint import fingerprint
+from schedule.auto import auto_schedule
+from schedule.compiled import Compiled
+from schedule.compiler import compile_schedule
+from schedule.kernel import Kernel, load_kernel
+from schedule.locks import fork_safe_lock
+from schedule.target import Target, resolve_target, thread_count
+from te import PlaceholderOp, Tensor
+
+KEPT_IN_MEMORY = 128
+
+_lock = fork_safe_lock()
+_recent: dict[str, Compiled] = {}  # the least recently used comes first
+
+
+def compile_cached(args: Sequence[Any], target: Target | str | None = None, name: str | None = None) -> Kernel:
+    """`build(auto_schedule(outputs), args)`. Declarations that differ only in their constants share their code."""
+    target, declaration = resolve_target(target), fingerprint(args)
+    outputs = [arg for arg in args if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)]
+    tuned = records.find(outputs, target)
+    key = store.make_key(
+        declaration.digest,
+        declaration.names,
+        name is None,
+        replace(target, features=frozenset()),  # a set prints in another order in each process
+        sorted(target.features),
+        thread_count(),
+        tuned and tuned[1].steps,
+    )
+    compiled = _recent.get(key) or _from_disk(key)
+    if compiled is None:
+        compiled = compile_schedule(auto_schedule(outputs, target), args, target, name)
+        store.write(key, serial.encode(compiled))
+    _remember(key, compiled)
+    if name is not None:
+        compiled = replace(compiled, signature=replace(compiled.signature, name=name))
+    return load_kernel(compiled, declaration.constants)
+
+
+def _from_disk(key: str) -> Compiled | None:
+    content = store.read(key)
+    return None if content is None else serial.decode(content)
+
+
+def _remember(key: str, compiled: Compiled) -> None:
+    with _lock:
+        _recent.pop(key, None)
+        _recent[key] = compiled
+        if len(_recent) > KEPT_IN_MEMORY:
+            del _recent[next(iter(_recent))]

@@ -1,0 +1,37 @@
+"""A `Compiled` as bytes: a line of JSON, then the object code. Reading it runs nothing."""
+
+import json
+from typing import Any
+
+from schedule.compiled import Compiled, Constant, Parameter, Signature, SizeSource
+from schedule.target import Target
+
+
+def encode(compiled: Compiled) -> bytes:
+    description = {
+        "signature": compiled.signature,
+        "target": vars(compiled.target) | {"features": sorted(compiled.target.features)},
+        "llvm_text": compiled.llvm_text,
+        "report": compiled.report,
+    }
+    return json.dumps(description, default=vars).encode() + b"\n" + compiled.object_code
+
+
+def decode(content: bytes) -> Compiled:
+    """`content` must be whole: damaged object code cannot be told from good."""
+    line, _, object_code = content.partition(b"\n")
+    description = json.loads(line)
+    fields, target = description["signature"], description["target"]
+    signature = Signature(
+        fields["name"],
+        tuple(Parameter(**_with_shape(each)) for each in fields["parameters"]),
+        tuple(SizeSource(**each) for each in fields["sizes"]),
+        tuple(Constant(**_with_shape(each)) for each in fields["constants"]),
+        tuple(fields["messages"]),
+    )
+    target = Target(**target | {"features": frozenset(target["features"])})
+    return Compiled(signature, target, object_code, description["llvm_text"], description["report"])
+
+
+def _with_shape(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"shape": tuple(fields["shape"])}
