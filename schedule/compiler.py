@@ -18,14 +18,11 @@ from te.ir.stmt import Allocate, all_expressions, statements
 from te.ops import Requirement
 
 
-def compile_schedule(
-    s: Schedule, args: Sequence[Any], target: Target, name: str | None = None, is_profiled: bool = False
-) -> Compiled:
-    """With `is_profiled`, the code counts the ticks that it spends in each of `s.stages`."""
+def compile_schedule(s: Schedule, args: Sequence[Any], target: Target, name: str | None = None) -> Compiled:
     nest = lower(s, args, name, target=target)
     sizes = _size_sources(nest)
     nest.requirements = [*_scalar_size_requirements(nest), *nest.requirements]
-    module = Module(target, is_profiled)
+    module = Module(target)
     writer = KernelWriter(nest, [*nest.args, *sizes, *nest.constants], module)
 
     numbers = {op.buffers[0]: number for number, op in enumerate(constants_of(args))}

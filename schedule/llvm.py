@@ -27,7 +27,9 @@ def assembly(text: str, target: Target) -> str:
 @functools.lru_cache(maxsize=16)
 def _machine(target: Target) -> Any:
     family = binding().Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, target.llvm_features, opt=2, reloc="pic", codemodel="small")
+    machine = family.create_target_machine(target.cpu, target.llvm_features, opt=2, reloc="pic", codemodel="small")
+    machine.set_asm_verbosity(True)
+    return machine
 
 
 @contextlib.contextmanager

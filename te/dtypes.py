@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 SIGNED = ("int8", "int16", "int32", "int64")
@@ -12,8 +11,20 @@ HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 ALL = ("bool", *SIGNED, *UNSIGNED, *FLOATS)
 
-NUMPY = {name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in ALL}
-BYTES = {name: dtype.itemsize for name, dtype in NUMPY.items()}
+
+class _NumpyDtypes(dict[str, np.dtype]):
+    """ml_dtypes can take a second to import, so that waits for the first use of bfloat16."""
+
+    def __missing__(self, name: str) -> np.dtype:
+        if name != "bfloat16":
+            raise KeyError(name)
+        import ml_dtypes
+
+        return self.setdefault(name, np.dtype(ml_dtypes.bfloat16))
+
+
+NUMPY = _NumpyDtypes((name, np.dtype(name)) for name in ALL if name != "bfloat16")
+BYTES = {name: dtype.itemsize for name, dtype in NUMPY.items()} | {"bfloat16": 2}
 LIMITS = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in SIGNED + UNSIGNED} | {"bool": (0, 1)}
 
 Number = bool | int | float
@@ -21,13 +32,13 @@ Number = bool | int | float
 
 def dtype_name(dtype: Any) -> str:
     """The canonical name of a dtype given as a string, a NumPy dtype or a scalar type."""
-    if isinstance(dtype, str) and dtype in NUMPY:
+    if isinstance(dtype, str) and dtype in BYTES:
         return dtype
     try:
         name = None if dtype is None else np.dtype(dtype).name
     except TypeError:
         name = None
-    if name is None or name not in NUMPY:
+    if name is None or name not in BYTES:
         raise TypeError(f"unsupported dtype {dtype!r}; choose one of {', '.join(ALL)}")
     return name
 

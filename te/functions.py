@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
+import numpy as np
 
 from te import expr
-from te.dtypes import BYTES, LIMITS, NUMPY, dtype_name, is_float, is_integer
+from te.dtypes import BYTES, LIMITS, dtype_name, is_float, is_integer
 from te.expr import Expr, operate, result_type, to_condition, to_node, wrap
 from te.ir import arith
 from te.ir.nodes import FALSE, Const
@@ -164,13 +164,19 @@ def reinterpret(dtype: Any, value: Any) -> Expr:
     return wrap(arith.call("reinterpret", node, dtype=name))
 
 
+def _limit(dtype: Any, end: int) -> Expr:
+    name = dtype_name(dtype)
+    if not is_float(name):
+        return wrap(Const(LIMITS[name][end], name))
+    highest = (2 - 2**-7) * 2.0**127 if name == "bfloat16" else float(np.finfo(name).max)
+    return wrap(Const(highest if end else -highest, name))
+
+
 def min_value(dtype: Any) -> Expr:
     """The lowest finite value of `dtype`."""
-    name = dtype_name(dtype)
-    return wrap(Const(float(ml_dtypes.finfo(NUMPY[name]).min) if is_float(name) else LIMITS[name][0], name))
+    return _limit(dtype, 0)
 
 
 def max_value(dtype: Any) -> Expr:
     """The highest finite value of `dtype`."""
-    name = dtype_name(dtype)
-    return wrap(Const(float(ml_dtypes.finfo(NUMPY[name]).max) if is_float(name) else LIMITS[name][1], name))
+    return _limit(dtype, 1)

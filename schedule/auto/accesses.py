@@ -39,6 +39,10 @@ def nominal(node: Node) -> int:
     return min(NOMINAL_SIZE, node.hi)
 
 
+def nominal_bytes(buffer: Buffer) -> int:
+    return math.prod(map(nominal, buffer.shape)) * BYTES[buffer.dtype]
+
+
 def extent_of(axis: Axis) -> int:
     return max(nominal(ix.sub(axis.stop, axis.start)), 1)
 

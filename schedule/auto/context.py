@@ -39,9 +39,8 @@ class Context:
 
     def is_free(self, stage: Stage) -> bool:
         """Whether the stage can still move into a reader's loops."""
-        return stage.is_compute and not (
-            stage.owner or stage in self.done or stage in self.outputs or stage in self.constants
-        )
+        is_taken = stage in self.done or stage in self.outputs or stage in self.constants
+        return stage.is_compute and not stage.owner and not is_taken
 
     def is_constant(self, load: Load) -> bool:
         return load.buffer.op is not None and self.schedule.producer(load.buffer) in self.constants

@@ -6,7 +6,7 @@ This covers softmax and the norms, attention, whose score matrix never exists, a
 import math
 
 from schedule.auto import threads
-from schedule.auto.accesses import accesses_of, extent_of, has_reuse, is_static, nominal, operations, points_of
+from schedule.auto.accesses import accesses_of, extent_of, has_reuse, is_static, nominal_bytes, operations, points_of
 from schedule.auto.context import Context, Patch, arrange
 from schedule.auto.members import Member, best_depth, followers
 from schedule.auto.patches import reduction_under, schedule_packs, schedule_patch
@@ -15,7 +15,6 @@ from schedule.auto.reductions import Pack
 from schedule.auto.threads import Loop
 from schedule.lowering.widths import native_lanes
 from schedule.steps.stage import Stage
-from te.dtypes import BYTES
 from te.expr import wrap_axis
 from te.ir.nodes import DATA, Buffer
 from te.ir.walk import loads
@@ -146,7 +145,7 @@ class _Pipeline:
                 is_steady = load.buffer not in inside and not any(index.flags & DATA for index in load.indices)
                 if is_steady and all(with_batches) and (loop := rows if with_rows else batch):
                     streams.setdefault(load.buffer, loop)
-        size = sum(math.prod(map(nominal, buffer.shape)) * BYTES[buffer.dtype] for buffer in streams)
+        size = sum(map(nominal_bytes, streams))
         is_far = size > context.target.l2_bytes * context.threads and len(streams) <= _MOST_STREAMS
         pays = is_far and self.cycles > size / 5 and not self.has_halo
         if context.choose(self.root, "prefetch", [pays, is_far and not pays]):

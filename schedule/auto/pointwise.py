@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from schedule.auto import threads
-from schedule.auto.accesses import Access, accesses_of, operations
+from schedule.auto.accesses import Access, accesses_of, nominal_bytes, operations
 from schedule.auto.context import Context, Dim, Patch, arrange, contiguous_dims, fuse
 from schedule.auto.threads import Loop
 from schedule.lowering.widths import CACHE_LINE, native_lanes
@@ -11,6 +11,7 @@ from te.dtypes import BYTES
 from te.ir import index as ix
 from te.ir.nodes import DATA, ZERO, Load
 
+_LAST_CACHE = 32 << 20  # bytes; about what the cores that run one kernel share
 _MOST_UNROLLED = 400  # operations
 
 
@@ -48,6 +49,8 @@ def schedule_pointwise(context: Context, patch: Patch) -> None:
             threads.share(context, stage, loops)
         return
 
+    if patch.may_thread and stage in context.outputs and not is_short:
+        _stream_if_large(context, patch, store, reads)
     vector, rows = loops.pop(), None
     if loops and not is_short and not period and _shares_rows(dims[-2], reads) and 4 * size <= _MOST_UNROLLED:
         count = context.choose(stage, "stencil rows", [4, 2, 8, 1])
@@ -84,6 +87,14 @@ def _transposed_dim(dims: list[Dim], reads: list[Access]) -> int | None:
                 if read.step(dim.last) == 1:
                     return position
     return None
+
+
+def _stream_if_large(context: Context, patch: Patch, store: Access, reads: list[Access]) -> None:
+    written = patch.points * store.itemsize
+    moved = written + sum({each.buffer: nominal_bytes(each.buffer) for each in reads}.values())
+    pays = moved >= _LAST_CACHE and written >= _LAST_CACHE // 4
+    if written >= _LAST_CACHE // 16 and context.choose(patch.stage, "stream", [pays, not pays]):
+        patch.stage.stream()
 
 
 def _shares_rows(dim: Dim, reads: list[Access]) -> bool:

@@ -3,6 +3,7 @@
 from schedule.auto.accesses import Access, accesses_of, extent_of, operations
 from schedule.auto.context import Context, Dim, Patch, contiguous_dims
 from schedule.auto.tiles import Operand, Problem
+from schedule.lowering.dot_products import TERMS, byte_factors, has_dot_products
 from schedule.lowering.widths import native_lanes
 from schedule.steps.stage import Stage
 from te.dtypes import BYTES
@@ -58,14 +59,18 @@ def state_problem(context: Context, stage: Stage, patch: Patch) -> Problem:
     dims = [dim for dim in dims if dim not in fixed]
     update = combined(whole.combiner, whole.combiner.left, terms[:-1])
     lanes = native_lanes(update, target)
+    reduced = contiguous_dims({axis: extent_of(axis) for axis in whole.axes}, sources, values)
+    is_of_bytes = whole.combiner.name == "sum" and has_dot_products(target) and byte_factors(terms[0]) is not None
+    is_of_bytes &= reduced[-1].extent >= TERMS and any(source.step(reduced[-1].last) == 1 for source in sources)
     return Problem(
         dims=dims,
         fixed=fixed,
         row_only=[] if ragged else _row_only_dims(dims, operands, apart, bounds),
-        reduced=contiguous_dims({axis: extent_of(axis) for axis in whole.axes}, sources, values),
+        reduced=reduced,
+        is_of_bytes=is_of_bytes,
         operands=operands,
         results=results,
-        operations=max(operations(update), 1),
+        operations=1 if is_of_bytes else max(operations(update), 1),
         accumulators=sum(max(BYTES[each.dtype] * lanes // target.vector_bytes, 1) for each in whole.combiner.left),
         lanes=lanes,
         target=target,

@@ -8,6 +8,7 @@ from schedule.auto.context import Context, Dim, Patch, arrange, fuse
 from schedule.auto.problems import host_axes, state_problem
 from schedule.auto.threads import Loop
 from schedule.auto.tiles import Operand, Tile, best_tiles
+from schedule.lowering.dot_products import TERMS
 from schedule.steps.loops import origins
 from schedule.steps.stage import Stage
 from te import IterVar
@@ -85,8 +86,12 @@ class Reduction:
         if host is not stage and tile.packed:
             _, own[tile.lane_dim] = stage.split(own[tile.lane_dim], width)
         terms = [self.reduced[dim] for dim in sorted(problem.reduced, key=lambda d: d in (tile.lane_dim, tile.window))]
+        quad = []
+        if problem.is_of_bytes and tile.packed and not tile.window:
+            terms[-1], *quad = stage.split(terms[-1], TERMS)
+            stage.unroll(quad[0])
         for position in tile.packed:
-            self._pack(problem.operands[position], terms, own[tile.lane_dim])
+            self._pack(problem.operands[position], terms, [own[tile.lane_dim], *quad])
 
         jobs, rest, panel = self._blocks(tile, outer, width)
         passes = self._passes(tile, terms, rest)
@@ -100,10 +105,10 @@ class Reduction:
             tile_loops.append(lane)
         around = [*[loop.handle for loop in jobs], *passes, *[loop.handle for loop in rest]]
         if host is stage:
-            arrange(stage, [*around, *terms, *tile_loops])
+            arrange(stage, [*around, *terms, *tile_loops, *quad])
         else:
             arrange(host, [*around, *cells.values()])
-            arrange(stage, [*terms, *tile_loops])
+            arrange(stage, [*terms, *tile_loops, *quad])
             stage.compute_at(host, around[-1])
             self._mark(host, tile, cells)
         self._mark(
@@ -116,7 +121,7 @@ class Reduction:
         for dim, loop in loops.items():
             (stage.vectorize if dim is tile.lane_dim else stage.unroll)(loop)
 
-    def _pack(self, operand: Operand, terms: list[IterVar], lane: IterVar) -> None:
+    def _pack(self, operand: Operand, terms: list[IterVar], innermost: list[IterVar]) -> None:
         """Lay the operand out in the order of its use: panel by panel, term by term, lane by lane."""
         stage = self.stage
         (read,) = [load for load in loads(stage.values) if load.buffer is operand.load.buffer]
@@ -128,9 +133,9 @@ class Reduction:
         panels = [
             wrap_axis(loop)
             for loop in stage.loops
-            if roots[loop] & used and not loop.is_reduction and loop is not lane.node
+            if roots[loop] & used and not loop.is_reduction and loop is not innermost[0].node
         ]
-        layout = [*panels, *[loop for loop in terms if roots[loop.node] & used], lane]
+        layout = [*panels, *[loop for loop in terms if roots[loop.node] & used], *innermost]
         packed = self.context.schedule.cache_read(tensor_of(read.buffer), "packed", [stage.tensor], layout=layout)
         pack = Pack(
             self.context.schedule[packed],

@@ -64,6 +64,7 @@ class Problem:
     accumulators: int  # registers per vector of results
     lanes: int
     target: Target
+    is_of_bytes: bool  # a sum of 8-bit products, four of which a lane can take at once
     blocks: dict[Axis, int]
     repeats: int  # patches that share one packing of what does not move between them
 
@@ -110,6 +111,8 @@ def _across_elements(problem: Problem) -> Iterator[Tile]:
                 cost = _vector_cost(operand.step(lane_dim.last), p.lanes, is_row and is_window)
                 cost += is_row and cost == 1  # a window's vectors straddle cache lines
                 price = _packing_cycles(p, operand, lane_dim, is_row)
+                if price is not None and p.is_of_bytes and len(moving) == 1:
+                    cost = max(cost, 4)  # packing is what brings a lane's four bytes together
                 uses = p.points * p.terms / p.lanes / 6
                 if (
                     price is not None
@@ -138,7 +141,7 @@ def _packing_cycles(p: Problem, operand: Operand, lane_dim: Dim, is_row: bool) -
         return None  # overlapping windows would be copied many times over
     if operand.is_constant:
         return -1.0
-    is_shared = not any(axis in operand.load.free for axis in p.blocks)
+    is_shared = operand.load.free.isdisjoint(list(p.blocks)[-1:])
     each = 1.5 if operand.step(lane_dim.last) == 1 else 3.0 if is_row else p.lanes
     return elements / p.lanes * each / (p.repeats if is_shared else 1)
 
@@ -192,6 +195,7 @@ def _shapes(
             continue
         widths = _pieces(lane_dim.extent, vectors * p.lanes, lane_dim.is_static)
         spare = p.target.vector_registers - held * vectors - shared - (per_row > 0) - min(int(p.operations) - 1, 4)
+        spare -= (vectors + 2) * p.is_of_bytes  # for the bytes once they are widened or offset
         most = min(spare // (vectors * (p.accumulators + bool(slide))), height, _MOST_ROWS)
         for rows in range(max(most - 3, 1), max(most, vectors == 1) + 1):
             heights = _pieces(height, rows, row_dim is None or row_dim.is_static)

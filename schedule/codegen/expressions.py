@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from schedule.codegen import arithmetic, loads, transposes
+from schedule.codegen.dot_products import dot_product
 from schedule.codegen.function import ELEMENTS, RARELY, Function, Scope, Value, constant, literal, vector_literal
 from schedule.codegen.narrowing import fits, low_bits, narrowed
 from schedule.compiled import FAULT_EXTENT, FAULT_INDEX, FAULT_MESSAGE, Status
@@ -48,12 +49,12 @@ class Module:
     """What the functions of one kernel share."""
 
     target: Target
-    is_profiled: bool = False
     functions: list[str] = field(default_factory=list)
     declarations: set[str] = field(default_factory=set)
     messages: dict[str, int] = field(default_factory=dict)
     registers: set[Buffer] = field(default_factory=set)
     padded: set[Buffer] = field(default_factory=set)  # scratch, where a vector may read past the end
+    streamed: set[Buffer] = field(default_factory=set)  # written past the caches
     notes: dict[int, dict[str, dict]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(dict)))
 
     def message(self, text: str) -> int:
@@ -74,6 +75,7 @@ class Emitter:
         self._readers: dict[Buffer, list[Any]] = defaultdict(list)
         self._speculable: dict[Node, bool] = {}
         self._branching = self._recursion = 0
+        self.needs_fence = False  # after stores that bypass the caches
 
     def note(self, subject: str, detail: object) -> None:
         """Record something about the present stage, for `explain`."""
@@ -146,6 +148,7 @@ class Emitter:
         if node not in self._speculable:
             self._speculable[node] = (
                 not node.flags & CHECK
+                and not (type(node) is Call and node.function == "word_at")
                 and node.depth < _DEEPEST_RECURSION
                 and (type(node) is not Load or loads.is_always_readable(self, node))
                 and all(map(self._is_speculable, node.args))
@@ -208,7 +211,11 @@ class Emitter:
         if type(node) is Call and node.function == "after":
             self.value(node.args[1])
             return self.vector(node.args[0], lanes)
+        if type(node) is Call and node.function == "word_at":
+            return loads.load_words(self, node.args[0])  # type: ignore[arg-type]
         args = [self.vector(arg, lanes) for arg in node.args]
+        if type(node) is Call and node.function.startswith("dot."):
+            return dot_product(f, args[0], args[1], args[2], node.function[-2:], self.module.target)
         if type(node) is Binary:
             return arithmetic.binary(f, node, args[0], args[1], self.module.target)
         if type(node) is Call:

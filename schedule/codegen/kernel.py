@@ -25,6 +25,8 @@ class KernelWriter:
     def __init__(self, nest: LoopNest, slots: Sequence[Buffer | Var], module: Module) -> None:
         self.nest, self.module, self.passes = nest, module, Passes(module.target)
         self.slots = {self.passes.flat(item) if isinstance(item, Buffer) else item: n for n, item in enumerate(slots)}
+        streamed = [buffer for stage in nest.stages if stage.is_streamed for buffer in stage.buffers]
+        module.streamed = {self.passes.flat(buffer) for buffer in streamed if buffer in nest.args}
         self._shapes()
         self._entry("prepare", nest.preparation, [])
         self.shared_bytes, self.thread_bytes = self._entry("run", nest.body, nest.scratch)

@@ -35,6 +35,20 @@ def load(e: Emitter, node: Load) -> Value:
     return e.f.splat(value, e.width) if e.varies(node) else value
 
 
+def load_words(e: Emitter, first: Load) -> Value:
+    """For each active lane, the four bytes from `first` on. The lanes share one word, or have consecutive ones."""
+    address, lanes = pointer(e, access_of(e, first)), e.width if e.varies(first) else 1
+    zero = Value("zeroinitializer", "i32", lanes)
+    if lanes == 1 or (mask := e.active()) is None:
+        return e.f.emit(f"load {zero.type}, {address}, align 1", "i32", lanes)
+    return _masked_load(e, address, "align 1", mask, zero)
+
+
+def _masked_load(e: Emitter, address: Value, alignment: str, mask: Value, zero: Value) -> Value:
+    text = f"call {zero.type} @llvm.masked.load.{zero.suffix}.p0(ptr {alignment} {address.ref}, {mask}, {zero})"
+    return e.f.emit(text, zero.element, zero.lanes)
+
+
 def read(e: Emitter, access: Access, address: Value, lanes: int = 1) -> Value:
     return e.f.emit(f"load {vector_type(access.element, lanes)}, {address}, {access.alignment}", access.element, lanes)
 
@@ -84,8 +98,7 @@ def _consecutive(e: Emitter, node: Load, access: Access, count: int | None) -> V
     assert mask is not None
     mask = f.shuffle(mask, None, backward) if is_reversed else mask
     address, zero = pointer(e, access, 1 - width if is_reversed else 0), Value("zeroinitializer", access.element, width)
-    text = f"call {zero.type} @llvm.masked.load.{zero.suffix}.p0(ptr {access.alignment} {address.ref}, {mask}, {zero})"
-    value = f.emit(text, access.element, width)
+    value = _masked_load(e, address, access.alignment, mask, zero)
     return f.shuffle(value, None, backward) if is_reversed else value
 
 

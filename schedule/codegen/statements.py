@@ -8,7 +8,6 @@ from schedule.codegen import stores
 from schedule.codegen.addresses import Access, access_of, pointer
 from schedule.codegen.expressions import Emitter, Module
 from schedule.codegen.function import ELEMENTS, RARELY, Value, literal
-from schedule.compiled import STAGE_TICKS
 from schedule.lowering.widths import CACHE_LINE
 from te.dtypes import BYTES
 from te.ir import arith, bounds
@@ -53,8 +52,6 @@ class Code(Emitter):
         super().__init__(module, frame)
         self.arena, self.thread_arena = arena, thread_arena
         self._stack_bytes = 0
-        self._ticks: dict[int, Value] = {}
-        self._clock: Value | None = None
 
     def body(self, body: Body) -> None:
         """A block of statements that is a scope of its own."""
@@ -239,29 +236,15 @@ class Code(Emitter):
             self.forget(buffer)
 
     def switch_stage(self, stage: int) -> None:
-        """When profiling, charge the time since the last switch to the stage that ran."""
-        if self.module.is_profiled:
-            f = self.f
-            counter = "readcyclecounter" if self.module.target.is_x86 else "readsteadycounter"
-            self._clock = self._clock or f.at_entry("alloca i64", "ptr")
-            now = f.emit(f"call i64 @llvm.{counter}()", "i64")
-            if self.stage >= 0:
-                if self.stage not in self._ticks:
-                    self._ticks[self.stage] = f.at_entry("alloca i64", "ptr")
-                    f.entry.append(f"store i64 0, {self._ticks[self.stage]}")
-                spent = f.binary("sub", now, f.emit(f"load i64, {self._clock}", "i64"))
-                total = f.binary("add", f.emit(f"load i64, {self._ticks[self.stage]}", "i64"), spent)
-                f.line(f"store {total}, {self._ticks[self.stage]}")
-            f.line(f"store {now}, {self._clock}")
+        """Leave a mark in the text, by which a profile tells the stages apart."""
+        self.f.line(f"; stage {stage}")
         self.stage = stage
 
     def finish(self, head: str) -> None:
         f = self.f
         self.switch_stage(-1)
-        for stage, ticks in self._ticks.items():
-            counters = f.emit(f"load ptr, {f.offset(self.frame, 'i64', STAGE_TICKS)}", "ptr")
-            spent = f.emit(f"load i64, {ticks}", "i64")
-            f.emit(f"atomicrmw add {f.offset(counters, 'i64', stage)}, {spent} monotonic", "i64")
+        if self.needs_fence and self.module.target.is_x86:
+            f.line("call void @llvm.x86.sse.sfence()")
         f.line("ret i32 0")
         self.module.functions.append(f.text(head))
 

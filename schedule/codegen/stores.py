@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from schedule.codegen import transposes
 from schedule.codegen.addresses import Access, access_of, checked_access, pointer, pointers
 from schedule.codegen.expressions import Emitter
-from schedule.codegen.function import Value
+from schedule.codegen.function import Value, literal
 from schedule.codegen.loads import read
+from schedule.lowering.widths import CACHE_LINE
+from te.dtypes import BYTES
 from te.ir import index as ix
 from te.ir.nodes import CHECK, ZERO, Axis, Const, Node
 from te.ir.stmt import Store
@@ -39,6 +41,10 @@ def _write(e: Emitter, access: Access, value: Value) -> None:
         f.line(f"store {value}, {address}, {access.alignment}")
         return
     count = lane.stop.value if isinstance(lane.stop, Const) and f.scopes[-1].predicate is None else None
+    size = width * BYTES[access.buffer.dtype]
+    if access.step == 1 and count == width and size >= CACHE_LINE and access.buffer in e.module.streamed:
+        _stream(e, access, value)
+        return
     if access.step in (1, -1):
         _write_consecutive(e, access, value, count)
         return
@@ -52,6 +58,18 @@ def _write(e: Emitter, access: Access, value: Value) -> None:
     addresses = pointers(e, access)
     operands = f"{value}, {addresses.type} {access.alignment} {addresses.ref}, {e.active()}"
     f.line(f"call void @llvm.masked.scatter.{value.suffix}.{addresses.suffix}({operands})")
+
+
+def _stream(e: Emitter, access: Access, value: Value) -> None:
+    """Whole cache lines go straight to memory, and so are not read first."""
+    f, address = e.f, pointer(e, access)
+    offset = f.binary("and", f.convert("ptrtoint", address, "i64"), literal(CACHE_LINE - 1, "i64"))
+    is_aligned, e.needs_fence = f.compare("eq", offset, offset.like(0)), True
+    with f.scope(f.name("lines")) as lines:
+        f.line(f"store {value}, {address}, align {CACHE_LINE}, !nontemporal !{{i32 1}}")
+    with f.scope(f.name("unaligned")) as unaligned:
+        f.line(f"store {value}, {address}, {access.alignment}")
+    f.join(is_aligned, lines, unaligned)
 
 
 def _write_consecutive(e: Emitter, access: Access, value: Value, count: int | None) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from schedule import mathlib
+from schedule.lowering.dot_products import has_dot_products, join_dot_products
 from schedule.lowering.pieces import cut_loops
 from schedule.lowering.specialize import specialize
 from schedule.lowering.unroll import check_unrolled_size, unroll
@@ -19,6 +20,7 @@ class Passes:
     """Call it on each part of one kernel. `flat` maps the kernel's buffers to their one-dimensional twins."""
 
     def __init__(self, target: Target) -> None:
+        self.target = target
         self.flats: dict[Buffer, Buffer] = {}
         self.vectorize = Vectorizer(target)
         self.expand_math = Rewriter(lambda node: mathlib.expand(node, target), _holds_data)
@@ -33,6 +35,7 @@ class Passes:
             cut_loops,
             self.vectorize,
             unroll,
+            lambda body: join_dot_products(body, self.target) if has_dot_products(self.target) else body,
             lambda body: map_expressions(body, self.expand_math),
         ]
         for step in steps:

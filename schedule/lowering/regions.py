@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from schedule.lowering.domain import Level, Span
 from schedule.lowering.widths import power_of_two_above
-from schedule.steps.loops import UNBOUNDED, capacity
+from schedule.steps.loops import UNBOUNDED, capacity, shrinks
 from te.hoisting import may_leave_bounds
 from te.ir import arith, bounds
 from te.ir import index as ix
@@ -53,16 +53,16 @@ def footprint(buffers: Sequence[Buffer], body: Body) -> list[Interval] | None:
 
 
 def _without_tails(loops: list[Axis]) -> Substitution:
-    """Puts in the place of each loop one that always runs in full. Clipping to the tensor brings the tail back, once."""
+    """Replaces each loop by one that always runs in full. Clipping to the tensor brings the tail back, once."""
 
     def full(node: Node) -> Node:
-        if isinstance(node, Binary) and node.op == "min" and _shrinks(node.args[0]) != _shrinks(node.args[1]):
-            return node.args[_shrinks(node.args[0])]
+        if isinstance(node, Binary) and node.op == "min" and shrinks(node.args[0]) != shrinks(node.args[1]):
+            return node.args[shrinks(node.args[0])]
         return node
 
     def stop_of(stop: Node) -> Node:
         stop = lengthen(stop)
-        return Const(stop.hi) if _shrinks(stop) and stop.hi < UNBOUNDED and not stop.flags & DATA else stop
+        return Const(stop.hi) if shrinks(stop) and stop.hi < UNBOUNDED and not stop.flags & DATA else stop
 
     lengthen = Rewriter(full, lambda node: node.flags & LOOP and not node.flags & DATA)
     twins: dict[Node, Node] = {}
@@ -70,15 +70,6 @@ def _without_tails(loops: list[Axis]) -> Substitution:
         start, stop = substitute(loop.start, twins), stop_of(substitute(loop.stop, twins))
         twins[loop] = loop if (start, stop) == (loop.start, loop.stop) else Axis(loop.name, start, stop)
     return Substitution(twins)
-
-
-def _shrinks(bound: Node) -> bool:
-    """Whether a bound falls as the loops around it advance, as what is left of an axis does."""
-    terms = [(atom, c) for atom, c in ix.linear(bound)[0].items() if atom.flags & LOOP]
-    parts = [
-        arg for atom, _ in terms if isinstance(atom, Binary) and atom.op in ("min", "floordiv") for arg in atom.args
-    ]
-    return any(c < 0 for _, c in terms) or any(map(_shrinks, parts))
 
 
 def _usable(low: Node, high: Node, size: Node) -> Interval:

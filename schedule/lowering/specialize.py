@@ -6,6 +6,8 @@ size, its code is exact too.
 
 from dataclasses import dataclass, field
 
+from schedule.lowering.widths import is_tile_sized
+from schedule.steps.loops import shrinks
 from te.ir import arith, bounds
 from te.ir import index as ix
 from te.ir.nodes import CHOICE, DATA, FALSE, TRUE, Axis, Binary, Const, Load, Node
@@ -66,7 +68,7 @@ def _wishes(loop: For, inner: list[For]) -> list[tuple[Node, dict[Node, Node]]]:
     wishes: list[tuple[Node, dict[Node, Node]]] = []
     for stmt in inner:
         stop = stmt.axis.stop
-        if stmt.kind in (Kind.UNROLLED, Kind.VECTORIZED) and _is_clipped(stop) and stop.hi <= 1 << 10:
+        if stmt.kind in (Kind.UNROLLED, Kind.VECTORIZED) and _has_tail(stop):
             wishes.append((ix.sub(stop.args[0], stop.args[1]), {stop: stop.args[1]}))
     conditions = [stmt.condition for stmt in statements(loop.body) if isinstance(stmt, If)]
     for node in postorder(all_expressions(loop.body), lambda node: node.flags & CHOICE and loop.axis in node.free):
@@ -78,8 +80,9 @@ def _wishes(loop: For, inner: list[For]) -> list[tuple[Node, dict[Node, Node]]]:
     return wishes
 
 
-def _is_clipped(stop: Node) -> bool:
-    return isinstance(stop, Binary) and stop.op == "min" and isinstance(stop.args[1], Const)
+def _has_tail(stop: Node) -> bool:
+    is_clipped = isinstance(stop, Binary) and stop.op == "min" and isinstance(stop.args[1], Const)
+    return is_clipped and is_tile_sized(stop.hi) and shrinks(stop.args[0])
 
 
 def _strongest(slacks: list[Node]) -> list[Node]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from te.ir import bounds
 from te.ir import index as ix
-from te.ir.nodes import LOOP, ONE, ZERO, Axis, Const, Node
+from te.ir.nodes import LOOP, ONE, ZERO, Axis, Binary, Const, Node
 
 UNBOUNDED = 1 << 31  # an extent that may reach this has no useful constant bound
 
@@ -36,6 +36,15 @@ Relation = Split | Fuse
 def capacity(extent: Node) -> int:
     """A constant bound of an extent, UNBOUNDED if there is none."""
     return max(0, min(extent.value if isinstance(extent, Const) else bounds.highest(extent), UNBOUNDED))
+
+
+def shrinks(bound: Node) -> bool:
+    """Whether a bound falls as the loops around it advance, as what is left of an axis does."""
+    terms = [(atom, c) for atom, c in ix.linear(bound)[0].items() if atom.flags & LOOP]
+    parts = [
+        arg for atom, _ in terms if isinstance(atom, Binary) and atom.op in ("min", "floordiv") for arg in atom.args
+    ]
+    return any(c < 0 for _, c in terms) or any(map(shrinks, parts))
 
 
 def _steady(extent: Node) -> Node:

@@ -53,7 +53,7 @@ class Stage:
         self.inits: list[Stage] = []  # of a scan or a program: the copies that fill its results first
         self.owner: Stage | None = None  # of such a copy, or of a scan's update: whose results it writes
         self.fills: Buffer | None = None  # of such a copy: which result
-        self.is_inlined = False
+        self.is_inlined = self.is_streamed = False
         self.computed_at: Place | None = None
         self.stored_at: Place | None = None
         self.reset(op)
@@ -278,6 +278,11 @@ class Stage:
         """In each iteration of `var`, start fetching what the iteration `offset` later reads of `tensor`."""
         place, buffer = Place(self, self.find("prefetch", var)), self.schedule.buffer_of(tensor)
         self.prefetches.append((buffer, place, self._count("prefetch", offset)))
+
+    @logged
+    def stream(self) -> None:
+        """Write an output past the caches where vectors fill whole lines. It pays when the caches cannot hold it."""
+        self.is_streamed = True
 
     def pragma(self, *_: Any, **__: Any) -> None:
         """Accepted for TVM's sake. Its hints do not change results, and here they change nothing."""
