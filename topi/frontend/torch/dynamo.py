@@ -1,0 +1,83 @@
+"""The backend of `torch.compile`.
+
+AOTAutograd takes care of mutation and of gradients, and hands over functional graphs whose parameters are inputs.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx import GraphModule, Node
+
+from topi.frontend.torch.decompositions import decompositions
+from topi.frontend.torch.program import Program, is_number, is_view, traced
+from topi.frontend.torch.table import inverse, overload
+from topi.frontend.torch.tensors import memory_order
+
+
+def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="tilewright")` calls for each graph that it captures."""
+    return aot_autograd(fw_compiler=_compile, decompositions=decompositions())(module, example_inputs)
+
+
+def _compile(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
+    """The rest of PyTorch counts on the strides and the aliasing that it traced. So the kernels lay each result out
+    as traced, and the views that lead from there to the outputs stay real views, in a graph of their own.
+    """
+    graph = torch.fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    inputs = graph.find_nodes(op="placeholder")
+    bases = _bases(graph.output_node())
+    orders = {base: memory_order(traced(base)) if isinstance(traced(base), torch.Tensor) else [] for base in bases}
+    stored = [_permuted(base, order) for base, order in orders.items()]
+    constants = {node: operator.attrgetter(node.target)(module) for node in graph.find_nodes(op="get_attr", sort=False)}
+    with unset_fake_temporarily():
+        program = Program(graph, inputs, stored, {n: x for n, x in constants.items() if isinstance(x, torch.Tensor)})
+    views = _views(graph, inputs, orders)
+
+    def run(values: list[Any]) -> Any:
+        return views(*values, *program(values))
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def _is_replayed(node: Node) -> bool:
+    return node.op == "output" or (node.op == "call_function" and (is_view(node) or is_number(node)))
+
+
+def _bases(output: Node) -> list[Node]:
+    """The computed nodes that the outputs are, or are views of."""
+    seen, pending = {output: None}, [output]
+    while pending:
+        node = pending.pop()
+        if _is_replayed(node):
+            pending += [each for each in node.all_input_nodes if each not in seen]
+            seen.update(dict.fromkeys(node.all_input_nodes))
+    return [node for node in seen if node.op != "placeholder" and not _is_replayed(node)]
+
+
+def _permuted(node: Node, order: list[int]) -> Node:
+    if order == sorted(order):
+        return node
+    with node.graph.inserting_after(node):
+        permuted = node.graph.call_function(overload("permute"), (node, order))
+    permuted.meta["val"] = traced(node).permute(order)
+    return permuted
+
+
+def _views(graph: torch.fx.Graph, inputs: list[Node], orders: dict[Node, list[int]]) -> Callable[..., Any]:
+    """The function from the inputs and the bases, each with its axes in memory order, to the outputs."""
+    views = torch.fx.Graph()
+    copies = {node: views.placeholder(f"value{number}") for number, node in enumerate([*inputs, *orders])}
+    for base, order in orders.items():
+        if order != sorted(order):
+            copies[base] = views.call_function(overload("permute"), (copies[base], inverse(order)))
+    for node in graph.nodes:
+        if _is_replayed(node) and all(each in copies for each in node.all_input_nodes):
+            copies[node] = views.node_copy(node, copies.__getitem__)
+    views.eliminate_dead_code()
+    return GraphModule({}, views).forward

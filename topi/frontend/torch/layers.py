@@ -1,0 +1,159 @@
+"""Products, convolutions, pooling, normalization and attention."""
+
+import math
+from typing import Any
+
+import te
+import topi
+from topi._indexing import ravel
+from topi.frontend.operators import batch_norm
+from topi.frontend.torch.table import Result, converts, with_axis
+
+_SPATIAL = "DHW"
+
+converts("mm bmm matmul")(lambda out, a, b: topi.matmul(a, b))
+converts("_softmax")(lambda out, x, dim, half_to_float: topi.nn.softmax(with_axis(x), dim))
+converts("_log_softmax")(lambda out, x, dim, half_to_float: topi.nn.log_softmax(with_axis(x), dim))
+
+
+@converts("linear")
+def _linear(out: Result, x: te.Tensor, weight: te.Tensor, bias: te.Tensor | None) -> te.Tensor:
+    if weight.ndim == 1:
+        return x @ weight if bias is None else x @ weight + bias
+    return topi.nn.dense(x, weight, bias)
+
+
+@converts("addmm baddbmm")
+def _add_product(out: Result, bias: te.Tensor, a: te.Tensor, b: te.Tensor, beta: float, alpha: float) -> te.Tensor:
+    if alpha == beta == 1:
+        return topi.nn.matmul(a, b, bias)
+    wide = te.accumulator_dtype(out.dtype)
+    product = topi.nn.matmul(a, b, out_dtype=wide) * te.const(alpha, wide)
+    return product if beta == 0 else product + bias.astype(wide) * te.const(beta, wide)  # 0 hides even a NaN
+
+
+def _each(values: list[int], rank: int) -> list[int]:
+    """One value stands for every axis."""
+    return values * rank if len(values) == 1 else values
+
+
+@converts("convolution")
+def _convolution(
+    out: Result,
+    x: te.Tensor,
+    weight: te.Tensor,
+    bias: te.Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+) -> te.Tensor:
+    rank = x.ndim - 2
+    options = (*[_each(values, rank) for values in (stride, padding, dilation)], groups, "NC" + _SPATIAL[-rank:])
+    if transposed:
+        return topi.nn.conv_transpose(x, weight, *options, output_padding=_each(output_padding, rank), bias=bias)
+    return topi.nn.conv(x, weight, *options, bias=bias)
+
+
+def _layout(x: te.Tensor, rank: int) -> str:
+    return "NC"[rank - x.ndim :] + _SPATIAL[-rank:]
+
+
+def _pooling(rank: int) -> None:
+    pool = getattr(topi.nn, f"pool{rank}d")
+    adaptive_pool = topi.nn.adaptive_pool if rank == 2 else topi.nn.adaptive_pool3d
+
+    @converts(f"max_pool{rank}d_with_indices")
+    def maximum(out: Result, x: te.Tensor, *options: Any) -> list[te.Tensor]:
+        kernel, stride, padding, dilation = (_each(values or options[0], rank) for values in options[:4])
+        largest = pool(x, kernel, stride, dilation, padding, "max", options[4], _layout(x, rank))
+        return [largest, _positions_of(largest, x, kernel, stride, padding, dilation)]
+
+    @converts(f"avg_pool{rank}d")
+    def average(out: Result, x: te.Tensor, *options: Any) -> te.Tensor:
+        kernel, stride, padding = (_each(values or options[0], rank) for values in options[:3])
+        ceil_mode, count_include_pad, divisor_override = options[3:]
+        if divisor_override is not None:
+            raise NotImplementedError("divisor_override is not supported")
+        return pool(x, kernel, stride, 1, padding, "avg", ceil_mode, _layout(x, rank), count_include_pad)
+
+    converts(f"_adaptive_avg_pool{rank}d")(lambda out, x, size: adaptive_pool(x, size, "avg", _layout(x, rank)))
+
+
+def _positions_of(
+    largest: te.Tensor, x: te.Tensor, kernel: list[int], stride: list[int], padding: list[int], dilation: list[int]
+) -> te.Tensor:
+    """Where in its image each window of `x` has its `largest`: the first such place, or the last NaN."""
+    rank = len(kernel)
+    image, taps = x.shape[-rank:], [te.reduce_axis((0, size), "tap") for size in kernel]
+    nowhere = te.max_value("int64")
+
+    def element(*i: te.Expr) -> te.Expr:
+        at = [o * s - p + tap * d for o, s, p, tap, d in zip(i[-rank:], stride, padding, taps, dilation)]
+        is_inside = te.all(*[(position >= 0) & (position < size) for position, size in zip(at, image)])
+        value, place = x[(*i[:-rank], *at)], ravel(at, image)
+        key = te.if_then_else(te.isnan(value), -place, te.if_then_else(value == largest[i], place, nowhere))
+        return abs(te.min(te.if_then_else(is_inside, key, nowhere), axis=taps))
+
+    return te.compute(largest.shape, element, name="max_pool.indices")
+
+
+_pooling(2)
+_pooling(3)
+
+
+def _statistics(x: te.Tensor, axes: list[int], epsilon: float, keepdims: bool) -> list[te.Tensor]:
+    """The mean and the inverse deviation, which only a backward pass reads."""
+    wide = x.astype(te.accumulator_dtype(x.dtype))
+    return [topi.mean(wide, axes, keepdims), te.rsqrt(topi.var(wide, axes, keepdims, correction=0) + epsilon)]
+
+
+@converts("native_layer_norm")
+def _layer_norm(out: Result, x: te.Tensor, shape: list, weight: Any, bias: Any, epsilon: float) -> list[te.Tensor]:
+    axes = list(range(-len(shape), 0))
+    return [topi.nn.layer_norm(x, weight, bias, axes, epsilon), *_statistics(x, axes, epsilon, keepdims=True)]
+
+
+@converts("native_group_norm")
+def _group_norm(out: Result, x: te.Tensor, weight: Any, bias: Any, *options: Any) -> list[te.Tensor]:
+    batch, channels, pixels, groups, epsilon = options
+    grouped = topi.reshape(x, (batch, groups, channels // groups * pixels))
+    result = topi.nn.group_norm(x, weight, bias, groups, 1, range(2, x.ndim), epsilon)
+    return [result, *_statistics(grouped, [2], epsilon, keepdims=False)]
+
+
+@converts("_native_batch_norm_legit_no_training")
+def _batch_norm(out: Result, x: te.Tensor, *options: Any) -> list[te.Tensor]:
+    weight, bias, mean, variance, _, epsilon = options
+    unused = topi.full((0,), x.dtype, 0)
+    return [batch_norm(x, weight, bias, mean, variance, epsilon), unused, unused]
+
+
+def _for_each_query_head(x: te.Tensor, q: te.Tensor) -> te.Tensor:
+    """Grouped-query attention shares each head of the keys and values among several of the queries."""
+    return x if te.same_size(x.shape[-3], q.shape[-3]) else topi.repeat(x, q.shape[-3] // x.shape[-3], axis=-3)
+
+
+@converts("scaled_dot_product_attention")
+def _attention(out: Result, q: te.Tensor, k: te.Tensor, v: te.Tensor, *options: Any) -> te.Tensor:
+    mask, dropout, causal, scale, is_grouped = options
+    if dropout:
+        raise NotImplementedError("dropout is not supported")
+    if is_grouped:
+        k, v = _for_each_query_head(k, q), _for_each_query_head(v, q)
+    return topi.nn.attention(q, k, v, mask, scale, causal)
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def _flash_attention(out: Result, q: te.Tensor, k: te.Tensor, v: te.Tensor, *options: Any) -> list[te.Tensor]:
+    """The second result is the logarithm of each row's sum of weights, which only a backward pass reads."""
+    dropout, causal, mask, scale = options
+    wide = te.accumulator_dtype(q.dtype)
+    scores = topi.nn.batch_matmul(q, _for_each_query_head(k, q), out_dtype=wide)
+    scores *= te.rsqrt(te.const(q.shape[-1], wide)) if scale is None else scale
+    scores = scores if mask is None else scores + mask
+    if causal:
+        scores = topi.where(topi.trilu(topi.full(scores.shape[-2:], "bool", True), 0, upper=False), scores, -math.inf)
+    return [_attention(out, q, k, v, mask, dropout, causal, scale, True), topi.logsumexp(scores, -1)]

@@ -1,0 +1,196 @@
+"""Declares a functional graph of ATen operators with topi, and runs it on torch tensors."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+import te
+import topi
+from topi.frontend.errors import UnsupportedError
+from topi.frontend.model import Model
+from topi.frontend.torch.sizes import SYMBOLIC, Sizes
+from topi.frontend.torch.table import CONVERTERS, IMPLIED_ARGUMENTS, Result, overload, transposed
+from topi.frontend.torch.tensors import dtype_of, memory_order, to_array, to_tensor
+
+_ASSERTIONS = tuple(map(overload, ["_assert_scalar", "_assert_async.msg"]))
+_SETTLED_BY_TRACING = tuple(map(overload, ["_assert_tensor_metadata", "sym_constrain_range_for_size"]))
+
+
+def traced(node: Node) -> Any:
+    """The fake tensor or the symbolic number that tracing gave `node`."""
+    return node.meta.get("val")
+
+
+def is_number(node: Node) -> bool:
+    """Whether `node` is arithmetic on sizes and other numbers."""
+    return isinstance(traced(node), (*SYMBOLIC, int, float)) and node.target is not overload("_local_scalar_dense")
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return getattr(node.target, "is_view", False) and node.target is not overload("lift_fresh")
+
+
+class Program:
+    """`program(values)` takes a value for each of the nodes `inputs`, and returns one for each of `outputs`.
+
+    The results are new contiguous tensors, or numbers. `constants` are copied now.
+    """
+
+    def __init__(
+        self, graph: torch.fx.Graph, inputs: Sequence[Node], outputs: Sequence[Node], constants: Mapping[Node, Any]
+    ) -> None:
+        declaration = _Declaration(constants)
+        declared = declaration.add_inputs(inputs)
+        declaration.add_nodes(graph)
+        results = [declaration.as_tensor(node) for node in outputs]
+        self._used = [(number, isinstance(each, te.Tensor)) for number, each in enumerate(declared) if each is not None]
+        self._is_tensor = [isinstance(traced(node), torch.Tensor) for node in outputs]
+        self._assertions = list(declaration.assertions.values())
+        self.model = Model(
+            [each for each in declared if each is not None],
+            [*results, *declaration.assertions],
+            [value for value in declaration.values.values() if isinstance(value, te.Tensor)],
+        )
+
+    def __call__(self, values: Sequence[Any]) -> list[Any]:
+        arrays = self.model(*[to_array(values[at]) if is_tensor else values[at] for at, is_tensor in self._used])
+        for holds, message in zip(arrays[len(self._is_tensor) :], self._assertions):
+            if not holds:
+                raise RuntimeError(message)
+        return [to_tensor(array) if is_tensor else array.item() for array, is_tensor in zip(arrays, self._is_tensor)]
+
+
+class _Declaration:
+    def __init__(self, constants: Mapping[Node, Any]) -> None:
+        self.values: dict[Node, Any] = {}
+        self.assertions: dict[te.Tensor, str] = {}
+        self._constants = constants
+        self._sizes = Sizes()
+        self._problems: list[str] = []
+
+    def add_inputs(self, nodes: Sequence[Node]) -> list[te.Tensor | te.Variable | None]:
+        """A placeholder or a variable for each node, or None if the graph has its value from elsewhere."""
+        variables = {node: self._sizes.declare(traced(node), node.name) for node in nodes}
+        for node in nodes:
+            if isinstance(traced(node), torch.Tensor):
+                for axis, size in enumerate(traced(node).shape):
+                    self._sizes.declare(size, f"{node.name}.shape[{axis}]")
+                self._attempt(node, f"the input {node.name}", lambda: self._stand_in(node))
+        first = {variables[node]: node for node in nodes[::-1]}.values()
+        return [self.values.get(node, variables[node] if node in first else None) for node in nodes]
+
+    def add_nodes(self, graph: torch.fx.Graph) -> None:
+        """Raises UnsupportedError with every node that has no declaration."""
+        for node in graph.nodes:
+            if node in self._constants and node.users:
+                self._attempt(node, f"the tensor {node.name}", lambda: self._constant(node))
+            elif node.op == "call_function" and not is_number(node) and node.target not in _SETTLED_BY_TRACING:
+                self._attempt(node, str(node.target), lambda: self._call(node))
+        if self._problems:
+            raise UnsupportedError(self._problems)
+
+    def as_tensor(self, argument: Any) -> te.Tensor:
+        value = self._value(argument)
+        return value if isinstance(value, te.Tensor) else te.compute((), lambda: value, name="number")
+
+    def _attempt(self, node: Node, subject: str, declare: Any) -> None:
+        try:
+            self.values[node] = declare()
+        except _FailedEarlier:
+            pass
+        except (NotImplementedError, TypeError, ValueError) as error:
+            self._problems.append(f"{subject}: {error}" if str(error) else subject)
+
+    def _value(self, argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [self._value(each) for each in argument]
+        if not isinstance(argument, Node):
+            return argument
+        if argument in self.values:
+            return self.values[argument]
+        if is_number(argument):
+            return self._sizes.of(traced(argument))
+        try:  # so that the nodes after one that failed can report problems of their own
+            return self._stand_in(argument)
+        except (NotImplementedError, AttributeError):
+            raise _FailedEarlier from None
+
+    def _result(self, tensor: torch.Tensor) -> Result:
+        if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
+            raise NotImplementedError(f"only dense CPU tensors are supported, got {tensor.layout} on {tensor.device}")
+        return Result(tuple(map(self._sizes.of, tensor.shape)), dtype_of(tensor.dtype))
+
+    def _stand_in(self, node: Node) -> te.Tensor:
+        return te.placeholder(*self._result(traced(node)), name=node.name)
+
+    def _constant(self, node: Node) -> te.Tensor:
+        tensor = self._constants[node]
+        self._result(tensor)
+        twin = next((each for each in self.values if self._constants.get(each) is tensor), None)
+        return te.constant(to_array(tensor), node.name) if twin is None else self.values[twin]
+
+    def _call(self, node: Node) -> Any:
+        if node.target is operator.getitem:
+            if node.args[0] not in self.values:
+                raise _FailedEarlier
+            return _conformed(self.values[node.args[0]][node.args[1]], self._result(traced(node)))
+        if node.target in _ASSERTIONS:
+            self.assertions[self.as_tensor(node.args[0]).astype("bool")] = node.args[1]
+            return None
+        if node.target is overload("_local_scalar_dense"):
+            return self._item(node)
+        if node.target not in CONVERTERS:
+            raise NotImplementedError
+        several = isinstance(traced(node), list | tuple)
+        result = self._result(traced(node)[0] if several else traced(node))
+        arguments = self._memory(node) if node.target is overload("as_strided") else self._value(_arguments(node))
+        value = CONVERTERS[node.target](result, *arguments)
+        return value if several else _conformed(value, result)
+
+    def _item(self, node: Node) -> Any:
+        """`tensor.item()` gives a number that may be computed with, but may not be a size."""
+        element = topi.reshape(self._value(node.args[0]), ())[()]
+        kind = {torch.SymInt: "int64", torch.SymFloat: "float64", torch.SymBool: "bool"}.get(type(traced(node)))
+        if kind is None:
+            return traced(node)
+        self._sizes.known[traced(node).node.expr] = element.astype(kind)
+        return element.astype(kind)
+
+    def _memory(self, node: Node) -> list[Any]:
+        """The arguments for `as_strided`, which reads the memory behind its operand and not the operand."""
+        base = node
+        while is_view(base):
+            base = base.args[0]
+        view, order = traced(node), memory_order(traced(base))
+        if not traced(base).permute(order).is_contiguous() or view.dtype != traced(base).dtype:
+            raise NotImplementedError("its operand must be a view of a tensor with no gaps and of the same dtype")
+        offset = self._sizes.of(view.storage_offset() - traced(base).storage_offset())
+        return [transposed(self._value(base), order), list(map(self._sizes.of, view.stride())), offset]
+
+
+class _FailedEarlier(Exception):
+    """A node cannot be looked at, because of a problem that is already on the list."""
+
+
+def _arguments(node: Node) -> list[Any]:
+    """Every argument of the schema that the result does not imply, in order."""
+    parameters = node.target._schema.arguments
+    given = {each.name: value for each, value in zip(parameters, node.args)} | dict(node.kwargs)
+    return [given.get(each.name, each.default_value) for each in parameters if each.name not in IMPLIED_ARGUMENTS]
+
+
+def _conformed(tensor: te.Tensor, result: Result) -> te.Tensor:
+    """`tensor` with PyTorch's dtype, and with its spelling of the shape, so that later sizes are seen to be equal."""
+    tensor = tensor.astype(result.dtype)
+    if te.same_shape(tensor.shape, result.shape):
+        return tensor
+    if tensor.ndim != len(result.shape):
+        return topi.reshape(tensor, result.shape)
+    holds = te.all(*[actual == wanted for actual, wanted in zip(tensor.shape, result.shape)])
+    renamed = te.compute(result.shape, lambda *i: tensor[i], name=tensor.name)
+    return te.require(renamed, holds, f"{tensor.name} has the shape {tensor.shape}, but was traced as {result.shape}")
