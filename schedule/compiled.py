@@ -19,8 +19,10 @@ and imports four:
     void tw_release(ptr scratch)
 
 Arrays are C-contiguous and aligned to their element, and outputs overlap nothing.
+Exported files hold code that follows these rules, so a change to them needs a new version of that format.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
@@ -31,8 +33,7 @@ from schedule.target import Target
 FAULT_MESSAGE = 0  # after BAD_INDEX: 1 + the number of the axis's description in `messages`
 FAULT_INDEX = 1
 FAULT_EXTENT = 2
-STAGE_TICKS = 3  # in code compiled for profiling: points to an i64 counter per stage
-HEADER_SLOTS = 4
+HEADER_SLOTS = 3
 
 
 class Status(IntEnum):
@@ -99,6 +100,10 @@ class Signature:
     def slots(self) -> int:
         return self.first_constant_slot + len(self.constants)
 
+    def needs_preparing(self, arrays: Sequence[object]) -> bool:
+        """Whether `arrays`, which has an item for each constant, lacks one that `run` reads."""
+        return any(constant.is_read_by_run and array is None for constant, array in zip(self.constants, arrays))
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -107,5 +112,14 @@ class Compiled:
     signature: Signature
     target: Target
     object_code: bytes
-    llvm_text: str
+    llvm_text: str  # empty in a kernel from an exported file
     report: dict[str, Any] = field(default_factory=dict)  # JSON data on each stage, for `explain`
+
+    def require_text(self, purpose: str) -> str:
+        """`llvm_text`, or an error that says what cannot be done without it."""
+        if not self.llvm_text:
+            raise RuntimeError(
+                f"{self.signature.name} was loaded from an exported file, which holds machine code alone, "
+                f"so it cannot {purpose}. Use the kernel that was exported."
+            )
+        return self.llvm_text

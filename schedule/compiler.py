@@ -23,7 +23,8 @@ def compile_schedule(s: Schedule, args: Sequence[Any], target: Target, name: str
     sizes = _size_sources(nest)
     nest.requirements = [*_scalar_size_requirements(nest), *nest.requirements]
     module = Module(target)
-    writer = KernelWriter(nest, [*nest.args, *sizes, *nest.constants], module)
+    slots = [*nest.args, *sizes, *nest.constants]
+    writer = KernelWriter(nest, slots, module)
 
     numbers = {op.buffers[0]: number for number, op in enumerate(constants_of(args))}
     read = set().union(*[node.free for node in all_expressions(nest.body)])
@@ -34,7 +35,7 @@ def compile_schedule(s: Schedule, args: Sequence[Any], target: Target, name: str
         nest.name, tuple(map(_parameter, nest.args)), tuple(sizes.values()), tuple(constants), tuple(module.messages)
     )
     text = writer.text
-    return Compiled(signature, target, llvm.compile_object(text, target), text, report(s, nest, writer))
+    return Compiled(signature, target, llvm.compile_object(text, target), text, report(s, nest, writer, slots))
 
 
 def _parameter(arg: Buffer | Var) -> Parameter:

@@ -1,29 +1,37 @@
 """What the compiler did to each stage, as JSON data that travels with the code."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from schedule.codegen.kernel import KernelWriter
+from schedule.hotspots import hotspots
 from schedule.lowering.lower import LoopNest
 from schedule.steps.loops import capacity
 from schedule.steps.schedule import Schedule
 from schedule.steps.stage import Stage
+from schedule.work import describe_work
 from te.dtypes import BYTES
 from te.ir import index as ix
-from te.ir.nodes import Buffer
+from te.ir.nodes import Buffer, Var
 from te.ir.stmt import Body, For, While, bodies
 
 _SHORT_CALL = 50_000  # statements
 
 
-def report(s: Schedule, nest: LoopNest, writer: KernelWriter) -> dict[str, Any]:
-    stages = [_stage(stage, nest, writer) for stage in nest.stages if not stage.is_input]
+def report(s: Schedule, nest: LoopNest, writer: KernelWriter, slots: Sequence[Buffer | Var]) -> dict[str, Any]:
+    spots = hotspots(nest)
+    stages = [
+        _stage(stage, nest, writer) | {"hotspot": spots.get(stage.number)}
+        for stage in nest.stages
+        if not stage.is_input
+    ]
     is_one_pass = not nest.scratch and all(
         stage.is_compute and not stage.op.reduce_axes for stage in nest.stages if not stage.is_input
     )
     return {
         "is_long": not is_one_pass and _work(nest.body) > _SHORT_CALL,
-        "stage_count": len(s.stages),
         "stages": stages,
+        "work": describe_work(nest.args, slots),
         "shared_scratch_bytes": str(writer.shared_bytes),
         "thread_scratch_bytes": str(writer.thread_bytes),
         **s.notes,

@@ -11,6 +11,7 @@ from te.ir.nodes import DATA, Axis, Load
 from te.ir.walk import loads
 
 _WIDEST_HALO = 16
+_TILED_ROWS = 48
 _MOST_MEMBERS = 24
 
 
@@ -24,6 +25,10 @@ class Member:
 
     def inner_axes(self, depth: int) -> list[Axis]:
         return [axis for axis in self.stage.op.axes if axis not in self.images[:depth]]
+
+    def needs_rows(self, depth: int) -> bool:
+        """Whether its register tiles need several points of the first `depth` axes at a time."""
+        return has_reuse(self.stage) and not has_reuse(self.stage, self.inner_axes(depth))
 
     def bytes(self, depth: int) -> int:
         """Its size for one point of the first `depth` axes."""
@@ -75,26 +80,25 @@ def _place(load: Load, axis: Axis) -> int | None:
     return None if reach.flags & DATA or reach.hi - reach.lo > _WIDEST_HALO else moving[0]
 
 
-def best_depth(context: Context, root: Member, producers: list[Member], has_tiles: bool) -> int:
-    """How many leading axes the outer loops take: the depth that keeps the most data in cache. 0 is no pipeline."""
-    best, best_saving = 0, 0.0
-    for depth in range(max((len(member.images) for member in producers), default=0), 0, -1):
-        inside = [member for member in producers if len(member.images) >= depth]
-        saving: float = sum(member.bytes(0) for member in inside)
-        is_bounded = all(is_static(axis) for member in inside for axis in member.images[depth:])
-        if not is_bounded or sum(member.bytes(depth) for member in inside) > context.target.l2_bytes // 2:
+def best_depth(context: Context, members: list[Member], fused: Stage | None) -> int:
+    """How many leading axes the outer loops take: the depth that keeps the most data in cache. 0 is no pipeline.
+
+    `fused` is a member that never leaves the registers anyway.
+    """
+    root, best, best_saving = members[0], 0, 0.0
+    for depth in range(len(root.images), 0, -1):
+        inside = [member for member in members if len(member.images) >= depth]
+        stored = [member for member in inside[1:] if member.stage is not fused]
+        saving: float = sum(member.bytes(0) for member in stored)
+        is_bounded = all(is_static(axis) for member in stored for axis in member.images[depth:])
+        if not is_bounded or sum(member.bytes(depth) for member in stored) > context.target.l2_bytes // 2:
             saving /= 8
-        if any(any(member.halos[:depth]) for member in inside):
+        if any(member.halos[depth - 1] for member in stored):
             saving *= 0.9
-        if any(any(member.halos[: depth - 1]) for member in inside):
-            continue  # only the last axis comes in blocks, so all neighbors along the others would be recomputed
-        # Register tiles need many rows at a time, unless they lie along inner axes.
-        needs_rows = has_tiles and not all(_tiles_inside(member, depth, member is root) for member in (root, *inside))
-        if saving > best_saving and points_of(root.images[:depth]) >= context.threads * (48 if needs_rows else 1):
+        # Only the last axis comes in blocks: along the others, neighbors would be recomputed and reuse lost.
+        if any(any(member.halos[: depth - 1]) or member.needs_rows(depth - 1) for member in inside):
+            continue
+        rows = _TILED_ROWS if any(member.needs_rows(depth) for member in inside) else 1
+        if saving > best_saving and points_of(root.images[:depth]) >= context.threads * rows:
             best, best_saving = depth, saving
     return best
-
-
-def _tiles_inside(member: Member, depth: int, is_root: bool) -> bool:
-    is_tiled = is_root or has_reuse(member.stage)
-    return sum(axis.hi > 0 for axis in member.inner_axes(depth)) > 1 or not is_tiled

@@ -16,7 +16,7 @@ from schedule.auto.threads import Loop
 from schedule.lowering.widths import native_lanes
 from schedule.steps.stage import Stage
 from te.expr import wrap_axis
-from te.ir.nodes import DATA, Buffer
+from te.ir.nodes import DATA, Buffer, Load
 from te.ir.walk import loads
 from te.ops import tensor_of
 
@@ -30,9 +30,7 @@ def schedule_pipeline(context: Context, root: Stage, earlier: list[Stage]) -> bo
     """Run the producers of `root` inside its outer loops, if that pays."""
     if root in context.constants:
         return False
-    members, own = followers(context, root, earlier), reduction_under(context, root)
-    has_tiles = any(has_reuse(member.stage) for member in members)
-    depth = best_depth(context, members[0], [member for member in members[1:] if member.stage is not own], has_tiles)
+    depth = best_depth(context, members := followers(context, root, earlier), reduction_under(context, root))
     depth = context.choose(root, "pipeline", [depth, 0])
     if depth:
         _Pipeline(context, [member for member in members if len(member.images) >= depth], depth)
@@ -82,10 +80,10 @@ class _Pipeline:
     def _block(self) -> int:
         """The rows that go through the pipeline together."""
         context, target, extent = self.context, self.context.target, extent_of(self.axes[-1])
-        row_bytes = max(sum(member.bytes(self.depth) for member in self.members), 1)
+        row_bytes = max(sum(member.bytes(self.depth) for member in self.members) + self._row_inputs(), 1)
         if self.has_halo:
             rows = max(target.l2_bytes // 4 // row_bytes, 8)
-        elif self.has_tiles and sum(axis.hi > 0 for axis in self.members[0].inner_axes(self.depth)) < 2:
+        elif any(member.needs_rows(self.depth) for member in self.members):
             heights = [extent] * is_static(self.axes[-1]) + list(_TILED_ROWS)
             rows = next((n for n in heights if n * row_bytes <= target.l2_bytes // 2), _TILED_ROWS[-1])
         else:
@@ -95,6 +93,20 @@ class _Pipeline:
             rows = next((n for n in _TILED_ROWS if n <= share), max(share, 1)) if self.has_tiles else max(share, 1)
         rows = context.choose(self.root, "rows", [rows, *filter(None, (rows // 4, rows // 2, rows * 2, rows * 4))])
         return min(rows, extent) if is_static(self.axes[-1]) else rows
+
+    def _row_inputs(self) -> int:
+        """The bytes that one row reads from outside the pipeline."""
+        sizes: dict[Buffer, int] = {}
+        for member, load in self._outside_reads():
+            if member.images[self.depth - 1] in load.free:
+                axes = [*member.inner_axes(self.depth), *member.stage.op.reduce_axes]
+                sizes[load.buffer] = points_of(axis for axis in axes if axis in load.free) * BYTES[load.dtype]
+        return sum(sizes.values())
+
+    def _outside_reads(self) -> list[tuple[Member, Load]]:
+        inside = {buffer for member in self.members for buffer in member.stage.buffers}
+        reads = [(member, load) for member in self.members for load in loads(self.context.values(member.stage))]
+        return [(member, load) for member, load in reads if load.buffer not in inside]
 
     def _across_rows(self) -> list[tuple[Pack, int]]:
         self.root.vectorize(self.rows)
@@ -138,13 +150,11 @@ class _Pipeline:
         batch = self.outer[-2] if self.depth > 1 and blocks.trips <= 4 else None
         rows = batch if batch and blocks.trips == 1 else blocks
         streams: dict[Buffer, Loop] = {self.root.buffers[0]: rows}
-        inside = {buffer for member in self.members for buffer in member.stage.buffers}
-        for member in self.members:
-            for load in loads(context.values(member.stage)):
-                *with_batches, with_rows = (axis in load.free for axis in member.images[: self.depth])
-                is_steady = load.buffer not in inside and not any(index.flags & DATA for index in load.indices)
-                if is_steady and all(with_batches) and (loop := rows if with_rows else batch):
-                    streams.setdefault(load.buffer, loop)
+        for member, load in self._outside_reads():
+            *with_batches, with_rows = (axis in load.free for axis in member.images[: self.depth])
+            is_steady = all(with_batches) and not any(index.flags & DATA for index in load.indices)
+            if is_steady and (loop := rows if with_rows else batch):
+                streams.setdefault(load.buffer, loop)
         size = sum(map(nominal_bytes, streams))
         is_far = size > context.target.l2_bytes * context.threads and len(streams) <= _MOST_STREAMS
         pays = is_far and self.cycles > size / 5 and not self.has_halo

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from schedule.auto import threads
-from schedule.auto.accesses import Access, accesses_of, nominal_bytes, operations
+from schedule.auto.accesses import Access, accesses_of, nominal_bytes, operations, uses_as_value
 from schedule.auto.context import Context, Dim, Patch, arrange, contiguous_dims, fuse
 from schedule.auto.threads import Loop
 from schedule.lowering.widths import CACHE_LINE, native_lanes
 from te.dtypes import BYTES
 from te.ir import index as ix
-from te.ir.nodes import DATA, ZERO, Load
+from te.ir.nodes import DATA, ZERO, Load, Node
 
 _LAST_CACHE = 32 << 20  # bytes; about what the cores that run one kernel share
 _MOST_UNROLLED = 400  # operations
@@ -35,6 +35,15 @@ def schedule_pointwise(context: Context, patch: Patch) -> None:
 
     last, size = dims[-1], operations(values) + len(reads) + 1
     across = _transposed_dim(dims, reads)
+    if _repeats_a_short_row(dims, reads, values, lanes) and last.extent * size <= _MOST_UNROLLED:
+        # As many vectors as the row has elements bring it back to its start, so its pattern is hoisted.
+        groups, group = stage.split(fuse(stage, [loop.handle for loop in loops[-2:]]), last.extent * lanes)
+        vectors, lane = stage.split(group, lanes)
+        stage.unroll(vectors)
+        stage.vectorize(lane)
+        if is_shared:
+            threads.share(context, stage, [*loops[:-2], Loop(groups, -(-dims[-2].extent // lanes), dims[-2].is_static)])
+        return
     if period := _period(last, reads):
         outer, inner = stage.split(loops.pop().handle, period)
         dims[-1:] = Dim(last.axes, -(-last.extent // period)), Dim(last.axes, period)
@@ -79,6 +88,16 @@ def schedule_pointwise(context: Context, patch: Patch) -> None:
         threads.share(context, stage, loops)
 
 
+def _repeats_a_short_row(dims: list[Dim], reads: list[Access], values: Sequence[Node], lanes: int) -> bool:
+    """Whether only a broadcast row, such as a value for each color, keeps the last two dims from being one."""
+    if len(dims) < 2 or not dims[-1].is_static or dims[-1].extent >= lanes or dims[-2].extent < 16 * lanes:
+        return False
+    outer, inner = dims[-2].last, dims[-1].axes[0]
+    is_regular = all(read.runs_through(outer, inner) or not read.moves_with(dims[-2].axes) for read in reads)
+    is_dense = all(read.step(dims[-1].last) in (0, 1) for read in reads)
+    return is_regular and is_dense and not uses_as_value(values, dims[-2].axes)
+
+
 def _transposed_dim(dims: list[Dim], reads: list[Access]) -> int | None:
     """The dim along which some read is contiguous, if it is scattered along the last."""
     for read in reads:
@@ -110,7 +129,9 @@ def _period(dim: Dim, reads: list[Access]) -> int | None:
     """A split by which every read moves evenly along `dim`, if one that repeats or reshapes it does not now."""
     divisors = {divisor for read in reads if read.stride(dim.last) is None for divisor in read.divisors(dim.last)}
     least = min(divisors, default=1)
-    return least if 1 < least < dim.extent and len(dim.axes) == 1 and all(d % least == 0 for d in divisors) else None
+    return (
+        least if 1 < least <= dim.extent // 2 and len(dim.axes) == 1 and all(d % least == 0 for d in divisors) else None
+    )
 
 
 def _tile_transpose(

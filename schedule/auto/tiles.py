@@ -216,22 +216,30 @@ def _scalar_cost(p: Problem, operand: Operand) -> float:
 def _across_terms(p: Problem) -> Iterator[Tile]:
     """Dot products: the lanes hold partial results, which are folded at the end."""
     for lane_dim in p.reduced:
-        costs = [_vector_cost(operand.step(lane_dim.last), p.lanes, False) for operand in p.operands]
         for row_dim in [None, *p.dims]:
+            # A short axis that is contiguous in memory comes whole, so that its rows are transposed together.
+            is_short = row_dim is not None and row_dim.is_static and row_dim.extent <= p.lanes
+            across = [is_short and operand.step(row_dim.last) == 1 for operand in p.operands] if row_dim else []
+            steps = [operand.step(lane_dim.last) for operand in p.operands]
+            costs = [_vector_cost(step, p.lanes, bool(across) and across[n]) for n, step in enumerate(steps)]
             shared = sum(cost for cost, operand in zip(costs, p.operands) if not operand.moves_with(row_dim))
-            if row_dim and not any(each.moves_with(lane_dim) and not each.moves_with(row_dim) for each in p.operands):
+            if row_dim is None:
+                shapes = [(1, 4), (1, 2), (1, 1)]
+            elif any(across):
+                shapes, costs = (
+                    [(row_dim.extent, 1)],
+                    [cost / 2 if is_across else cost for cost, is_across in zip(costs, across)],
+                )
+            elif any(each.moves_with(lane_dim) and not each.moves_with(row_dim) for each in p.operands):
+                shapes = [shape for shape in ((4, 2), (4, 1), (2, 2)) if shape[0] <= row_dim.extent]
+            else:
                 continue
-            for rows, vectors in ((4, 2), (4, 1), (2, 2)) if row_dim else ((1, 4), (1, 2), (1, 1)):
-                if (
-                    rows * vectors * p.accumulators > p.target.vector_registers // 2 + 1
-                    and vectors > 1
-                    or (row_dim and rows > row_dim.extent)
-                ):
-                    continue
-                if vectors > 1 and vectors * p.lanes > lane_dim.extent:
+            for rows, vectors in shapes:
+                is_crowded = rows * vectors * p.accumulators > p.target.vector_registers // 2 + 1
+                if vectors > 1 and (is_crowded or vectors * p.lanes > lane_dim.extent):
                     continue
                 loading = vectors * (shared + rows * (sum(costs) - shared)) / _LOADS_PER_CYCLE
                 step = max(rows * vectors * p.operations / _OPERATIONS_PER_CYCLE, loading, _LATENCY) + 0.1 * loading
-                steps = -(-lane_dim.extent // p.lanes) / vectors * p.terms / lane_dim.extent
+                count = -(-lane_dim.extent // p.lanes) / vectors * p.terms / lane_dim.extent
                 fold = rows * (_FOLD + vectors) * max(p.operations / 2, 1)
-                yield Tile(lane_dim, vectors, row_dim, rows, (), p.points / rows * (steps * step + fold))
+                yield Tile(lane_dim, vectors, row_dim, rows, (), p.points / rows * (count * step + fold))

@@ -144,7 +144,8 @@ def _truncate(f: Function, value: Value, dtype: str) -> Value:
 def _saturate(f: Function, value: Value, old: str, dtype: str) -> Value:
     """LLVM's own saturating conversion goes lane by lane on x86."""
     (low, high), lanes = LIMITS[dtype], value.lanes
-    value = f.select(f.compare("ord", value, value), value, constant(0, old, lanes))
+    if low:  # otherwise the floor below takes NaN to 0
+        value = f.select(f.compare("ord", value, value), value, constant(0, old, lanes))
     floor, ceiling = constant(low, old, lanes), constant(high + (BYTES[dtype] >= 4), old, lanes)
     value = f.select(f.compare("ogt", value, floor), value, floor)
     if BYTES[dtype] < 4:

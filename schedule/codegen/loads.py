@@ -17,7 +17,10 @@ _WIDEST_SKIP = 4  # up to this stride, loading everything and shuffling beats lo
 
 
 def is_always_readable(e: Emitter, node: Load) -> bool:
-    return _is_inside(access_of(e, node), e.width)
+    access, offset = access_of(e, node), node.indices[0]
+    if access.stride is None and e.lane is not None and e.lane.stop.lo == e.width:
+        return offset.lo >= 0 and offset.hi < node.buffer.shape[0].lo
+    return _is_inside(access, e.width)
 
 
 def _is_inside(access: Access, lanes: int) -> bool:

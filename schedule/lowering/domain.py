@@ -34,6 +34,10 @@ class Level:
     conditions: list[Node] = field(default_factory=list)
 
     @property
+    def counter(self) -> Node:
+        return ZERO if self.axis.stop is ONE and self.axis.start is ZERO else self.axis
+
+    @property
     def capacity(self) -> int:
         return capacity(ix.sub(self.axis.stop, self.axis.start))
 

@@ -86,11 +86,7 @@ class Nest:
                 self.sites[level.loop].body = body
                 body = (self.sites[level.loop],)  # type: ignore[assignment]
             body = expand_reductions(guarded(arith.all_of(level.conditions), body), only_outermost=True)
-            if (
-                level.axis.stop is not ONE
-                or self.domain.drafts[level.loop].stop is not ONE
-                or level.axis.start is not ZERO
-            ):
+            if level.counter is not ZERO or self.domain.drafts[level.loop].stop is not ONE:
                 body = expand_reductions((For(level.axis, body, level.kind),), only_outermost=True)
         return body
 
@@ -153,7 +149,7 @@ class Nest:
         buffers = [Buffer(f"{self.stage.name}.acc", shape, variable.dtype) for variable in combiner.left]
 
         def cells(where: Sequence[Level], *lane: Node) -> list[Load]:
-            return [Load(buffer, (*[where[n].axis for n in order], *lane)) for buffer in buffers]
+            return [Load(buffer, (*[where[n].counter for n in order], *lane)) for buffer in buffers]
 
         def over_lanes(count: int, work: Callable[[Axis], Body]) -> Body:
             lane = Axis("lane", ZERO, Const(count))

@@ -62,6 +62,10 @@ def expand(node: Node, target: Target) -> Node:
     else:
         return node
     dtype = node.args[0].dtype
+    if dtype in HALVES and name in ("abs", "neg"):
+        bits = arith.call("reinterpret", node.args[0], dtype="uint16")
+        op, mask = ("and", 0x7FFF) if name == "abs" else ("xor", 0x8000)
+        return arith.call("reinterpret", arith.binary(op, bits, Const(mask, "uint16")), dtype=dtype)
     if dtype in HALVES:
         wide = [_cast(arg, "float32", target) for arg in node.args]
         result = arith.call(name, *wide) if type(node) is Call else rebuild(node, wide)

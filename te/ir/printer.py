@@ -1,5 +1,6 @@
 """Expressions and statements as readable, Python-like text."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -134,9 +135,19 @@ class Printer:
     def _range(self, start: Node, stop: Node) -> str:
         return self.list([stop] if start is ZERO else [start, stop])
 
-    def lines(self, body: Body, indent: str = "") -> Iterator[str]:
-        inner = indent + "    "
+    def _bind(self, var: Var, taken: set[str]) -> None:
+        """Name a variable so that it hides none that is in scope."""
+        names = (var.name if count == 1 else f"{var.name}_{count}" for count in itertools.count(1))
+        name = next(name for name in names if name not in taken)
+        self.texts[var] = label(name), _ATOM
+        taken.add(name)
+
+    def lines(self, body: Body, indent: str = "", taken: Iterable[str] = ()) -> Iterator[str]:
+        inner, taken = indent + "    ", set(taken)
         for stmt in body:
+            visible = set(taken) if isinstance(stmt, For) else taken
+            if isinstance(stmt, For | Let):
+                self._bind(stmt.axis if isinstance(stmt, For) else stmt.var, visible)
             match stmt:
                 case Store():
                     yield f"{indent}{self.list(stmt.targets)} = {self.list(stmt.values)}"
@@ -146,18 +157,18 @@ class Printer:
                     yield f"{indent}prefetch({self.text(stmt.target)})"
                 case For(axis=axis):
                     yield f"{indent}for {self.text(axis)} in {stmt.kind.value}({self._range(axis.start, axis.stop)}):"
-                    yield from self.lines(stmt.body, inner)
+                    yield from self.lines(stmt.body, inner, visible)
                 case While() | If():
                     yield f"{indent}{type(stmt).__name__.lower()} {self.text(stmt.condition)}:"
-                    yield from self.lines(stmt.body, inner) if stmt.body else [f"{inner}pass"]
+                    yield from self.lines(stmt.body, inner, visible) if stmt.body else [f"{inner}pass"]
                     if isinstance(stmt, If) and stmt.otherwise:
                         yield f"{indent}else:"
-                        yield from self.lines(stmt.otherwise, inner)
+                        yield from self.lines(stmt.otherwise, inner, visible)
                 case Allocate():
                     yield f"{indent}{'registers' if stmt.in_registers else 'scratch'} {self.declaration(stmt.buffer)}"
-                    yield from self.lines(stmt.body, indent)
+                    yield from self.lines(stmt.body, indent, visible)
                 case Produce():
-                    yield from self.lines(stmt.body, indent)
+                    yield from self.lines(stmt.body, indent, visible)
 
 
 def show(node: Node) -> str:
