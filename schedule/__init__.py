@@ -1,5 +1,6 @@
 """How a declaration is computed: schedules by hand, automatic or tuned, and the kernels that they compile to."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from schedule.auto import auto_schedule
@@ -7,7 +8,7 @@ from schedule.build import build
 from schedule.cache import compile_cached
 from schedule.errors import ScheduleError
 from schedule.jit import Jitted, jit
-from schedule.kernel import Kernel
+from schedule.kernel import Kernel, load
 from schedule.lowering.lower import LoopNest, lower
 from schedule.runtime.process import limit_threads, release_memory
 from schedule.steps.schedule import Schedule, create_schedule
@@ -15,6 +16,7 @@ from schedule.steps.stage import Stage
 from schedule.target import Target, resolve_target
 
 if TYPE_CHECKING:
+    from schedule.comparison import compare
     from schedule.tuning import tune
 
 __all__ = [
@@ -27,20 +29,24 @@ __all__ = [
     "Target",
     "auto_schedule",
     "build",
-    "compile_cached",
+    "compare",
     "compile_cached",
     "create_schedule",
+    "jit",
+    "limit_threads",
+    "load",
+    "jit",
+    "limit_threads",
     "lower",
     "release_memory",
     "resolve_target",
     "tune",
 ]
+_LATE = {"compare": "schedule.comparison", "tune": "schedule.tuning"}
 
 
 def __getattr__(name: str) -> Any:
-    """The tuner is imported on first use, which keeps `import schedule` short."""
-    if name != "tune":
+    """These are imported on first use, which keeps `import schedule` short."""
+    if name not in _LATE:
         raise AttributeError(f"module 'schedule' has no attribute {name!r}")
-    from schedule.tuning import tune
-
-    return tune
+    return getattr(importlib.import_module(_LATE[name]), name)

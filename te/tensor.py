@@ -11,7 +11,9 @@ import numpy as np
 from te.dtypes import NUMPY, dtype_name
 from te.expr import Expr, Operators, to_condition, to_index, to_node, wrap, wrap_size
 from te.hoisting import hoist_reductions
+from te.ir.highlight import code_html
 from te.ir.nodes import FALSE, TRUE, ZERO, Axis, Buffer, Load, Node
+from te.ir.printer import Printer
 from te.ops import ComputeOp, ConstantOp, Operation, PlaceholderOp, Requirement, op_of
 from te.shapes import Shape, broadcast_index, broadcast_shapes, shape_nodes
 
@@ -81,6 +83,14 @@ class Tensor(Operators):
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype})"
+
+    def _repr_html_(self) -> str:
+        """The shape and the dtype, and for a compute its formula."""
+        printer, op = Printer(), self.op
+        lines = [printer.declaration(self.buffer)]
+        if isinstance(op, ComputeOp):
+            lines.append(f"{printer.text(Load(self.buffer, op.axes))} = {printer.text(op.values[self.value_index])}")
+        return code_html("\n".join(lines))
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:

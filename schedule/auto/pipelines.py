@@ -15,6 +15,7 @@ from schedule.auto.reductions import Pack
 from schedule.auto.threads import Loop
 from schedule.lowering.widths import native_lanes
 from schedule.steps.stage import Stage
+from te.dtypes import BYTES
 from te.expr import wrap_axis
 from te.ir.nodes import DATA, Buffer, Load
 from te.ir.walk import loads

@@ -11,6 +11,7 @@ from schedule.steps.stage import Stage
 from schedule.target import Target, resolve_target
 from te import Tensor, Variable
 from te.ir import arith
+from te.ir.highlight import code_html
 from te.ir.nodes import TRUE, ZERO, Axis, Buffer, Const, Node, Var
 from te.ir.printer import Printer, label
 from te.ir.stmt import Body, Stmt, all_expressions, written
@@ -42,6 +43,9 @@ class LoopNest:
         return "\n".join([*lines, *printer.lines(self.body, "    ")])
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return code_html(str(self))
 
 
 def is_output(buffer: Buffer) -> bool:

@@ -15,6 +15,7 @@ from schedule.steps.script import script
 from schedule.steps.stage import Stage
 from te import IterVar, Tensor
 from te.ir import arith
+from te.ir.highlight import code_html
 from te.ir.nodes import Buffer, Node, Reduce
 from te.ir.walk import loads
 from te.ops import ComputeOp, Operation, ProgramOp, ScanOp, op_of, topological
@@ -89,6 +90,9 @@ class Schedule:
         return script(Schedule(self.outputs), self.steps)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return code_html(str(self))
 
     def buffer_of(self, tensor: Tensor) -> Buffer:
         if not isinstance(tensor, Tensor):
