@@ -80,7 +80,6 @@ class _Plan:
         self.shapes: dict[int, te.Size | te.Shape] = {}  # the slots that hold a size or a shape
         self.slots = len(inputs)
         self._slot_of: dict[Input, int] = {each: slot for slot, each in enumerate(inputs)}
-        self._compiled: dict[tuple[str, str], Any] = {}
         sources = _sources(outputs)
         for piece in cut(sources):
             self._add(piece)
@@ -103,18 +102,9 @@ class _Plan:
         shape = piece.core.output(0).shape
         results = [topi.reshape(each, shape) if _is_other_shape(each.shape, shape) else each for each in results]
         sizes = list(dict.fromkeys(size for op in piece.operations for size in graph.variables(op)))
-        kernel = self._load([*map(stand_ins.__getitem__, piece.inputs), *sizes, *results])
+        kernel = schedule.compile_cached([*map(stand_ins.__getitem__, piece.inputs), *sizes, *results])
         slots = self._call(piece.core.name, kernel, list(map(self._find, [*piece.inputs, *sizes])), len(results))
         self._slot_of.update(zip(piece.last.outputs, map(self._view, slots, results, piece.last.outputs)))
-
-    def _load(self, args: list[Input]) -> schedule.Kernel:
-        digest, names, constants = schedule.fingerprint(args)
-        if (digest, names) not in self._compiled:
-            outputs = [arg for arg in args if isinstance(arg, te.Tensor) and not isinstance(arg.op, te.PlaceholderOp)]
-            kernel = schedule.build(schedule.auto_schedule(outputs), args)
-            self._compiled[digest, names] = kernel.compiled
-            return kernel
-        return schedule.load_kernel(self._compiled[digest, names], constants)
 
     def _find(self, value: Input) -> int:
         if value not in self._slot_of:

@@ -1,0 +1,101 @@
+"""Reductions, running totals and products of matrices."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import te
+import topi
+from topi._indexing import count
+from topi.frontend.onnx.operators.table import Ints, axis_in, choose, converts, ints, register
+
+Reducer = Callable[[te.Tensor, list[int], bool], te.Tensor]
+
+
+def _wide(x: te.Tensor) -> te.Tensor:
+    """Squares of half floats overflow, and float32 would round large integers."""
+    return x.astype(te.accumulator_dtype(x.dtype) if te.is_float(x.dtype) else "float64")
+
+
+def _reduction(reduce: Reducer) -> Callable[..., te.Tensor]:
+    def convert(x: te.Tensor, axes: Ints | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> te.Tensor:
+        along = [] if axes is None else ints(axes)
+        return reduce(x, along if along or noop_with_empty_axes else list(range(x.ndim)), bool(keepdims))
+
+    return convert
+
+
+def _extreme(reduce: Reducer, sign: int) -> Reducer:
+    """Over nothing, ONNX gives the lowest or the highest value of the dtype."""
+
+    def extreme(x: te.Tensor, axes: list[int], keepdims: bool) -> te.Tensor:
+        if not te.same_size(count([x.shape[axis] for axis in axes]), 0):
+            return reduce(x, axes, keepdims)
+        limit = sign * math.inf if te.is_float(x.dtype) else (te.max_value if sign > 0 else te.min_value)(x.dtype)
+        return topi.full(topi.sum(x, axes, keepdims).shape, x.dtype, limit)
+
+    return extreme
+
+
+def _position(find: Callable[..., te.Tensor]) -> Callable[..., te.Tensor]:
+    return lambda x, *, axis, keepdims, select_last_index=0: find(x, axis, bool(keepdims), bool(select_last_index))
+
+
+def _running(scan: Callable[..., te.Tensor]) -> Callable[..., te.Tensor]:
+    def convert(x: te.Tensor, axis: Ints, *, exclusive: int, reverse: int) -> te.Tensor:
+        (along,) = ints(axis)
+        result = scan(topi.flip(x, along) if reverse else x, along, exclusive=bool(exclusive))
+        return topi.flip(result, along) if reverse else result
+
+    return convert
+
+
+def _mean(x: te.Tensor, axes: list[int], keepdims: bool) -> te.Tensor:
+    return topi.mean(x if te.is_float(x.dtype) else _wide(x), axes, keepdims)
+
+
+def norm(x: te.Tensor, axes: Any, keepdims: bool, p: float) -> te.Tensor:
+    total = topi.sum(abs(_wide(x)) ** p, axes, keepdims)
+    return topi.sqrt(total) if p == 2 else total ** (1 / p)
+
+
+register(
+    {
+        "ArgMax": _position(topi.argmax),
+        "ArgMin": _position(topi.argmin),
+        "CumProd": _running(topi.cumprod),
+        "CumSum": _running(topi.cumsum),
+        "Einsum": lambda *inputs, equation: topi.einsum(equation, *inputs),
+        "GlobalAveragePool": lambda x: topi.mean(x, range(2, x.ndim), True),
+        "GlobalLpPool": lambda x, *, p: norm(x, range(2, x.ndim), True, p),
+        "GlobalMaxPool": lambda x: topi.max(x, range(2, x.ndim), True),
+        "LogCumSumExp": lambda x, *, axis: topi.scanop(_wide(x), topi.log_add_exp, -math.inf, "logcumsumexp", axis),
+        "MatMul": lambda a, b: a @ b,
+        "ReduceL1": _reduction(lambda x, *how: topi.sum(abs(x), *how)),
+        "ReduceL2": _reduction(lambda x, axes, keepdims: norm(x, axes, keepdims, 2)),
+        "ReduceLogSum": _reduction(lambda x, *how: topi.log(topi.sum(_wide(x), *how))),
+        "ReduceLogSumExp": _reduction(lambda x, *how: topi.logsumexp(_wide(x), *how)),
+        "ReduceMax": _reduction(_extreme(topi.max, -1)),
+        "ReduceMean": _reduction(_mean),
+        "ReduceMin": _reduction(_extreme(topi.min, 1)),
+        "ReduceProd": _reduction(topi.prod),
+        "ReduceSum": _reduction(topi.sum),
+        "ReduceSumSquare": _reduction(lambda x, *how: topi.sum(x * x, *how)),
+    }
+)
+
+
+@converts("Gemm")
+def gemm(
+    a: te.Tensor, b: te.Tensor, c: te.Tensor | None = None, *, alpha: float, beta: float, transA: int, transB: int
+) -> te.Tensor:
+    wide = te.accumulator_dtype(a.dtype)
+    product = topi.matmul(a.astype(wide), b.astype(wide), bool(transA), bool(transB))
+    product = product if alpha == 1 else product * alpha
+    return product if c is None or beta == 0 else product + (c if beta == 1 else c.astype(wide) * beta)
+
+
+@converts("LpNormalization")
+def lp_normalization(x: te.Tensor, *, axis: int, p: int) -> te.Tensor:
+    length = norm(x, axis_in(axis, x.ndim), True, choose("p", p, {1: 1, 2: 2}))
+    return topi.where(length == 0, 0, x / length)
