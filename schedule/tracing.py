@@ -20,7 +20,6 @@ Dynamic = Mapping[str, Mapping[int, str]]  # parameter -> axis -> the name of it
 Reshape = Callable[[Any], Any]
 
 _DTYPE_NAMES = {dtype: name for name, dtype in NUMPY.items()}
-_SCALAR_TYPES = {dtype.type for dtype in NUMPY.values()}
 _UNCHANGING = (str, bytes, np.dtype, enum.Enum)
 
 
@@ -98,13 +97,13 @@ class Call:
             return {key: substitute(item) for key, item in value.items()} if type(value) is dict else value
 
         result = function(*substitute(self._args), **substitute(self._kwargs))
-        outputs = _outputs(result, function_name(function))
+        outputs = as_outputs(result, function_name(function))
         return Declaration([placeholders[number] for number in self.order] + outputs, _reshape_for(result))
 
     def _describe(self, value: Any, name: str, axes: Mapping[int, str]) -> Hashable:
         kind = type(value)
         if _is_array(value):
-            self.is_plain &= kind is np.ndarray or kind in _SCALAR_TYPES or is_read_natively(kind)
+            self.is_plain &= kind is np.ndarray or isinstance(value, np.generic) or is_read_natively(kind)
             return self._add_array(value, name, axes)
         if _is_sequence(value):
             self.is_plain &= kind in (list, tuple)
@@ -177,7 +176,7 @@ def _key(value: Any, name: str) -> Hashable:
     return kind, value
 
 
-def _outputs(result: Any, owner: str) -> list[te.Tensor]:
+def as_outputs(result: Any, owner: str) -> list[te.Tensor]:
     """Each output needs a stage of its own, so an input, a constant or a repeat is copied."""
     outputs: dict[int, te.Tensor] = {}
     items = result if _is_sequence(result) else [result]

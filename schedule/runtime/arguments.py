@@ -28,29 +28,31 @@ def call(program: Program, values: Sequence[Any], copies: Counter[Copy]) -> Any:
     parameters = _parameters_for(program, len(values))
     arrays = list(map(_convert, parameters, values))
     outputs = [number for number, parameter in enumerate(parameters) if parameter.kind == "output"]
-    reasons = list(map(_reason_to_copy, arrays))
-    if outputs:
-        _check_outputs([(parameters[number], arrays[number]) for number in outputs])
-        for number in outputs:
-            reasons[number] = reasons[number] or _overlapped_input(arrays[number], parameters, arrays)
-    clean = arrays.copy()
-    for number, reason in enumerate(reasons):
-        if reason:
-            array, dtype = arrays[number], NUMPY[parameters[number].dtype]
-            if array.nbytes > LARGE_COPY_BYTES:
-                _check_shapes(program, arrays)
-            clean[number] = np.empty(array.shape, dtype) if number in outputs else np.array(array, dtype, order="C")
-            copies[Copy(parameters[number].name, reason)] += 1
+    clean = _cleaned(program, arrays, copies)
     result = program.attempt(*clean)
     if result is NotImplemented:
         _check_shapes(program, arrays)
         raise AssertionError("the native entry declined a call that has no fault")
     for number in outputs:
-        if reasons[number]:
+        if clean[number] is not arrays[number]:
             arrays[number][...] = clean[number]
     if not outputs:
         return result
     return values[outputs[0]] if len(outputs) == 1 else tuple(values[number] for number in outputs)
+
+
+def bind(program: Program, values: Sequence[Any], copies: Counter[Copy]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Make a call, and return a frame with which `run` repeats it, and the arrays that the frame points to."""
+    parameters, result = program.signature.parameters, call(program, values, copies)
+    if len(values) < len(parameters):
+        inputs, outputs = iter(values), iter(result if isinstance(result, tuple) else [result])
+        values = [next(outputs if parameter.kind == "output" else inputs) for parameter in parameters]
+    arrays = _cleaned(program, list(map(_convert, parameters, values)), Counter())
+    frame = _check_shapes(program, arrays)
+    for slot, (parameter, array) in enumerate(zip(parameters, arrays), HEADER_SLOTS):
+        if parameter.kind != "scalar":
+            frame[slot] = array.ctypes.data
+    return frame, arrays
 
 
 def as_array(value: Any, name: str) -> np.ndarray | None:
@@ -91,7 +93,7 @@ def _convert(parameter: Parameter, value: Any) -> np.ndarray:
         raise TypeError(f"{parameter.name} must be a {parameter.dtype} array, got {type(value).__name__}")
     if array.dtype is dtype:
         return array
-    if array.dtype.name != parameter.dtype:
+    if array.dtype != dtype and array.dtype.name != parameter.dtype:
         raise TypeError(f"{parameter.name} must have dtype {parameter.dtype}, got {array.dtype.name}")
     return array.view(dtype) if array.dtype.isnative else array  # C's long long is int64 under another class
 
@@ -105,13 +107,34 @@ def _convert_number(parameter: Parameter, value: Any) -> np.ndarray:
         raise ValueError(f"{parameter.name}: {error}") from None
 
 
+def _cleaned(program: Program, arrays: list[np.ndarray], copies: Counter[Copy]) -> list[np.ndarray]:
+    """`arrays`, with a new one in place of each that the kernel cannot use as it lies."""
+    parameters = _parameters_for(program, len(arrays))
+    outputs = [number for number, parameter in enumerate(parameters) if parameter.kind == "output"]
+    reasons = list(map(_reason_to_copy, arrays))
+    if outputs:
+        _check_outputs([(parameters[number], arrays[number]) for number in outputs])
+        for number in outputs:
+            reasons[number] = reasons[number] or _overlapped_input(arrays[number], parameters, arrays)
+    clean = arrays.copy()
+    for number, reason in enumerate(reasons):
+        if reason:
+            array, dtype = arrays[number], NUMPY[parameters[number].dtype]
+            if array.nbytes > LARGE_COPY_BYTES:
+                _check_shapes(program, arrays)
+            clean[number] = np.empty(array.shape, dtype) if number in outputs else np.array(array, dtype, order="C")
+            copies[Copy(parameters[number].name, reason)] += 1
+    return clean
+
+
 def _reason_to_copy(array: np.ndarray) -> str | None:
     flags = array.flags
     if not flags.c_contiguous:
         return "not contiguous"
     if not array.dtype.isnative:
         return "byte-swapped"
-    return None if flags.aligned else "unaligned"
+    is_aligned = flags.aligned if array.size else array.ctypes.data % array.itemsize == 0  # NumPy excuses empty ones
+    return None if is_aligned else "unaligned"
 
 
 def _overlapped_input(output: np.ndarray, parameters: Sequence[Parameter], arrays: list[np.ndarray]) -> str | None:
@@ -132,7 +155,8 @@ def _check_outputs(outputs: list[tuple[Parameter, np.ndarray]]) -> None:
             raise ValueError(f"the outputs {first.name} and {second.name} must be separate, got arrays that overlap")
 
 
-def _check_shapes(program: Program, arrays: list[np.ndarray]) -> None:
+def _check_shapes(program: Program, arrays: list[np.ndarray]) -> np.ndarray:
+    """Returns a frame that has the scalars and the sizes."""
     signature = program.signature
     has_outputs = len(arrays) == len(signature.parameters)
     numbers = [n for n, parameter in enumerate(signature.parameters) if has_outputs or parameter.kind != "output"]
@@ -161,6 +185,7 @@ def _check_shapes(program: Program, arrays: list[np.ndarray]) -> None:
     for parameter, shape in zip(signature.parameters, shapes):
         if math.prod(shape) * NUMPY[parameter.dtype].itemsize > LARGEST:
             raise MemoryError(f"{parameter.name} of shape {shape} does not fit in memory")
+    return frame
 
 
 def _find_size(size: SizeSource, source: Parameter, array: np.ndarray | None) -> int:

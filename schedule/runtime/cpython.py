@@ -147,7 +147,8 @@ def view_tensor(f: Function, value: Word, into: Word) -> int:
     with f.when(is_plain.value == 0):
         f.call("PyErr_Clear")  # the slow path will meet it again
         f.finish(0)
-    f.finish_if((tensor.device != layouts.DLPACK_CPU) | (tensor.data == 0) | (tensor.strides == 0))
+    f.finish_if((tensor.device != layouts.DLPACK_CPU) | (tensor.data == 0))
+    f.finish_if((tensor.ndim != 0) & (tensor.strides == 0))
     view.data, view.ndim, view.shape = tensor.data + tensor.byte_offset, tensor.ndim, tensor.shape
     view.dtype, view.flags = tensor.dtype, layouts.C_CONTIGUOUS | layouts.WRITEABLE
     dense_stride = f.variable(1)

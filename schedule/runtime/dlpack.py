@@ -26,9 +26,15 @@ def from_dlpack(value: Any) -> np.ndarray:
     if hasattr(value, "is_neg") and value.is_neg():
         raise BufferError("it is negated lazily; call resolve_neg() on it")
     is_read_natively(type(value))
-    if "bfloat16" in str(getattr(value, "dtype", "")):
+    if _is_bfloat16(getattr(value, "dtype", None)):
         return np.from_dlpack(_AsUint16(value)).view(NUMPY["bfloat16"])
     return np.from_dlpack(value)
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _is_bfloat16(dtype: Any) -> bool:
+    """Each library has its own dtype objects, and NumPy's are slow to print."""
+    return "bfloat16" in str(dtype)
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,6 +1,7 @@
 """The structures of CPython, NumPy and DLPack that the runtime reads, and a check that they are as declared."""
 
 import ctypes
+import functools
 import struct
 import sys
 
@@ -85,7 +86,6 @@ def check_layouts() -> None:
     """Read known objects as the runtime will. An address is followed only once the fields round it are right."""
     array, frozen = np.zeros((3, 5), ">f4"), np.frombuffer(bytes(9), "f4", offset=1)[::-1]
     items, pair, number = [array, frozen], (frozen, array), 0.1
-    scalars = [dtype.type(1) for dtype in NUMPY.values()]
     value, all_flags = Object.members["value"].offset, C_CONTIGUOUS | ALIGNED | WRITEABLE
     require_layout(
         read(Object, "type", id(array)) == id(np.ndarray)
@@ -100,5 +100,12 @@ def check_layouts() -> None:
         and peek(id(pair) + Tuple.members["items"].offset) == id(frozen)
         and peek(read(List, "items", id(items))) == id(array)
         and ctypes.string_at(id(number) + value, WORD) == struct.pack("d", number)
-        and all(ctypes.string_at(id(x) + value, x.dtype.itemsize) == np.asarray(x).tobytes() for x in scalars)
     )
+
+
+@functools.cache
+def scalar_type(dtype: str) -> type:
+    """NumPy's scalar type, checked to keep its value where a Python float does."""
+    scalar, offset = NUMPY[dtype].type(3), Object.members["value"].offset
+    require_layout(ctypes.string_at(id(scalar) + offset, NUMPY[dtype].itemsize) == np.asarray(scalar).tobytes())
+    return type(scalar)

@@ -28,7 +28,7 @@ _thread_limits: list[int] = []
 
 class Runtime:
     def __init__(self) -> None:
-        threads = thread_count()
+        self.threads = thread_count()
         check_layouts()
         self.library = Library(_object_code(), [routine.__name__ for routine in EXPORTS], {})
         keep_for_good((self, cpython.SLOW_PATH))
@@ -36,7 +36,7 @@ class Runtime:
         words = cpython.known_words()
         self._known = (ctypes.c_int64 * len(words)).from_address(self.call("tw_known"))
         self._known[:] = words
-        self.call("tw_set_threads", threads)
+        self.call("tw_set_threads", self.threads)
         os.register_at_fork(after_in_child=functools.partial(self.call, "tw_after_fork"))
 
     def call(self, name: str, *arguments: int) -> int:
@@ -83,8 +83,13 @@ def limit_threads(count: int) -> Iterator[None]:
             _apply_limits()
 
 
+def allowed_threads() -> int:
+    """The most threads that a call may use at present."""
+    return min([runtime().threads, *_thread_limits])
+
+
 def _apply_limits() -> None:
-    runtime().call("tw_limit_threads", min([sys.maxsize, *_thread_limits]))
+    runtime().call("tw_limit_threads", allowed_threads())
 
 
 def release_memory() -> None:

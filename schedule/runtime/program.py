@@ -5,7 +5,7 @@ import functools
 import math
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -23,13 +23,14 @@ from schedule.compiled import (
 )
 from schedule.runtime import entry
 from schedule.runtime.callable import NativeFunction
-from schedule.runtime.layouts import dlpack_dtype
+from schedule.runtime.layouts import dlpack_dtype, scalar_type
 from schedule.runtime.linking import Library
 from schedule.runtime.memory import ALIGNMENT, LARGEST
 from schedule.runtime.process import release_memory, runtime
 from te.dtypes import LIMITS, NUMPY
 
 EXACT_IN_DOUBLE = 2**53
+GivenConstants = Sequence[np.ndarray] | Mapping[int, np.ndarray]  # by `Constant.source`
 
 _Prepare = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 _Shapes = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
@@ -45,7 +46,7 @@ class Program:
         self.constants = tuple(constants)
         self.frame = _new_frame(signature, constants)  # each call starts from a copy
         self.inputs = tuple(parameter for parameter in signature.parameters if parameter.kind != "output")
-        self._fail = functools.partial(_raise_status, signature)
+        self.fail = functools.partial(_raise_status, signature)
         ranks = [len(parameter.shape) for parameter in signature.parameters]
         self._first_extents = [sum(ranks[:number]) for number in range(len(ranks) + 1)]
         self._parameters = np.array(list(map(_parameter_plan, signature.parameters, self._first_extents)), np.int64)
@@ -66,7 +67,7 @@ class Program:
         words = entry.Plan.words(
             run=self.library["run"],
             shapes=self.library["shapes"],
-            fail=id(self._fail),
+            fail=id(self.fail),
             frame=self.frame.ctypes.data,
             slots=len(self.frame),
             parameters=self._parameters.ctypes.data,
@@ -90,7 +91,7 @@ def link(compiled: Compiled) -> Library:
     return library
 
 
-def prepare_constants(signature: Signature, library: Library, given: Sequence[np.ndarray]) -> list[np.ndarray | None]:
+def prepare_constants(signature: Signature, library: Library, given: GivenConstants) -> list[np.ndarray | None]:
     """What `Program` takes, from the arrays of the declaration's constants."""
     arrays = [
         _aligned_empty(constant) if constant.source is None else checked_constant(constant, given[constant.source])
@@ -121,8 +122,12 @@ def _aligned_empty(constant: Constant) -> np.ndarray:
     size = math.prod(constant.shape) * dtype.itemsize
     if size > LARGEST:
         raise MemoryError(f"the constant {constant.name} would take {size} bytes")
+    return aligned_bytes(size).view(dtype).reshape(constant.shape)
+
+
+def aligned_bytes(size: int) -> np.ndarray:
     room = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(constant.shape, dtype, room, -room.ctypes.data % ALIGNMENT)
+    return np.ndarray(size, np.uint8, room, -room.ctypes.data % ALIGNMENT)
 
 
 def _new_frame(signature: Signature, constants: Sequence[np.ndarray | None]) -> np.ndarray:
@@ -142,7 +147,7 @@ def _parameter_plan(parameter: Parameter, first_extent: int) -> list[int]:
         itemsize=dtype.itemsize,
         dtype=id(dtype),
         dtype_class=id(type(dtype)),
-        scalar_type=id(dtype.type),
+        scalar_type=id(scalar_type(parameter.dtype)),
         dlpack_dtype=dlpack_dtype(parameter.dtype),
         takes_float=takes_float,
         lowest_int=lowest,
