@@ -1,8 +1,12 @@
 """`Kernel`: compiled code that is called like a function."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +15,13 @@ from schedule.llvm import assembly
 from schedule.runtime import arguments
 from schedule.runtime.callable import NativeCallable
 from schedule.runtime.process import runtime
-from schedule.runtime.program import Program, checked_constant, link, prepare_constants
+from schedule.runtime.program import GivenConstants, Program, checked_constant, link, prepare_constants
+
+# Methods import these when they are first called, which keeps `import schedule` short.
+if TYPE_CHECKING:
+    from schedule.measuring.benchmark import Benchmark
+    from schedule.measuring.explain import Explanation
+    from schedule.measuring.profile import Profile
 
 
 class Kernel(NativeCallable):
@@ -41,11 +51,61 @@ class Kernel(NativeCallable):
             raise RuntimeError(f"{self.name} was built for {target} and cannot run here: {target.obstacle}")
         return program
 
+    @property
+    def constants(self) -> tuple[np.ndarray | None, ...]:
+        """An array for each of the signature's constants, or None where there is none to keep."""
+        return self.program.constants
+
     def source(self, kind: str = "llvm") -> str:
         """The kernel as LLVM IR ("llvm") or as assembly ("asm")."""
         if kind not in ("llvm", "asm"):
             raise ValueError(f'source takes "llvm" or "asm", got {kind!r}')
-        return self.compiled.llvm_text if kind == "llvm" else assembly(self.compiled.llvm_text, self.compiled.target)
+        text = self.compiled.require_text("show its source")
+        return text if kind == "llvm" else assembly(text, self.compiled.target)
+
+    def explain(self) -> Explanation:
+        """What the compiler made of each stage, with advice on what is likely to be slow. It runs nothing."""
+        from schedule.measuring.explain import explain
+
+        return explain(self.compiled, self.copies)
+
+    def benchmark(
+        self,
+        *arrays: Any,
+        seconds: float = 0.25,
+        repeats: int | None = None,
+        cache: str = "warm",
+        threads: int | None = None,
+        sizes: Mapping[str, Any] | None = None,
+    ) -> Benchmark:
+        """Time the kernel's code for about `seconds`, or for `repeats` samples, with a "warm" or a "cold" `cache`.
+
+        `arrays` are the arguments of a call. Without them the inputs are random, and `sizes` gives the symbolic
+        sizes and the scalars by name.
+        """
+        from schedule.measuring.benchmark import benchmark
+
+        return benchmark(self.compiled, self.program, arrays, sizes, threads, seconds, repeats, cache)
+
+    def profile(
+        self, *arrays: Any, seconds: float = 0.25, threads: int | None = None, sizes: Mapping[str, Any] | None = None
+    ) -> Profile:
+        """The time that a call spends in each stage. The arguments are those of `benchmark`."""
+        from schedule.measuring.profile import profile
+
+        return profile(self.compiled, self.program, arrays, sizes, threads, seconds)
+
+    def export(self, path: str | PathLike[str]) -> Path:
+        """Write the code and the constants to one file, for `schedule.load`."""
+        from schedule.shipping.archive import write_archive
+
+        return write_archive(Path(path), self.compiled, self.constants)
+
+    def export_c(self, path: str | PathLike[str]) -> tuple[Path, Path]:
+        """For "folder/blur", write blur.o and blur.h there, which give C a function `tw_blur`. Returns both paths."""
+        from schedule.shipping.c_library import write_c_library
+
+        return write_c_library(Path(path), self.compiled, self.constants)
 
     def _call_slowly(self, /, *values: Any, **keywords: Any) -> Any:
         if keywords:
@@ -53,7 +113,7 @@ class Kernel(NativeCallable):
         return arguments.call(self.program, values, self.copies)
 
     def __reduce__(self) -> tuple:
-        return load_prepared, (self.compiled, self.program.constants)
+        return load_prepared, (self.compiled, self.constants)
 
     def __repr__(self) -> str:
         inputs: list[str] = []
@@ -65,27 +125,43 @@ class Kernel(NativeCallable):
 
 
 class ForeignKernel(Kernel):
-    """A kernel for another machine. It can be read but not called. `constants` are as they were given."""
+    """A kernel for another machine. It can be read and exported but not called, so its constants are not prepared."""
 
     def __init__(self, compiled: Compiled, constants: Sequence[np.ndarray | None]) -> None:
         super().__init__(compiled, None)
-        self.constants = tuple(constants)
+        self._constants = tuple(constants)
+
+    @property
+    def constants(self) -> tuple[np.ndarray | None, ...]:
+        return self._constants
 
     __call__ = Kernel._call_slowly
 
 
-def load_kernel(compiled: Compiled, constants: Sequence[np.ndarray]) -> Kernel:
+def load_kernel(compiled: Compiled, constants: GivenConstants) -> Kernel:
     """A kernel from its code and the arrays of its declaration's constants, numbered as in `Constant.source`."""
     if not compiled.target.runs_here:
-        return ForeignKernel(compiled, constants)
+        sources = [constant.source for constant in compiled.signature.constants]
+        return ForeignKernel(compiled, [None if source is None else constants[source] for source in sources])
     library = link(compiled)
     return Kernel(compiled, Program(compiled, prepare_constants(compiled.signature, library, constants)))
 
 
 def load_prepared(compiled: Compiled, constants: Sequence[np.ndarray | None]) -> Kernel:
-    """A kernel from its code and the `program.constants` of an earlier one, with no `prepare`."""
+    """A kernel from its code and the `constants` of an earlier one. Only a foreign one's still need `prepare`."""
     if not compiled.target.runs_here:
         return ForeignKernel(compiled, constants)
-    pairs = zip(compiled.signature.constants, constants, strict=True)
+    pairs = list(zip(compiled.signature.constants, constants, strict=True))
+    if compiled.signature.needs_preparing(constants):
+        return load_kernel(
+            compiled, {c.source: array for c, array in pairs if c.source is not None and array is not None}
+        )
     arrays = [checked_constant(constant, array) if constant.is_read_by_run else None for constant, array in pairs]
     return Kernel(compiled, Program(compiled, arrays))
+
+
+def load(path: str | PathLike[str]) -> Kernel:
+    """The kernel that `Kernel.export` wrote. The file holds machine code, so load only one that you trust."""
+    from schedule.shipping.archive import read_archive
+
+    return load_prepared(*read_archive(Path(path)))

@@ -1,0 +1,25 @@
+"""The `tilewright` command."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+from schedule.cli.options import make_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = make_parser().parse(argv)
+    from schedule.cli import commands  # late, so that help and usage errors come at once
+    from schedule.measuring.display import printable
+
+    try:
+        result = getattr(commands, options.command)(options)
+        print(json.dumps(result.data, indent=2, allow_nan=False) if options.json else result.text)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:  # the user's own function may raise anything
+        if options.traceback:
+            raise
+        print(f"tilewright: {printable(commands.error_text(error))}", file=sys.stderr)
+        return 1
+    return 0

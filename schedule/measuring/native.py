@@ -1,0 +1,61 @@
+"""Calls a kernel's code in a native loop, so that a time includes no Python and no argument checks."""
+
+import ctypes
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from schedule.compiled import HEADER_SLOTS
+from schedule.llvm import compile_object
+from schedule.runtime import arguments
+from schedule.runtime.linking import Library
+from schedule.runtime.pool import nanoseconds
+from schedule.runtime.program import Program
+from schedule.runtime.writer import Function, Module, Word
+from schedule.target import host_target
+from schedule.work import Work, count_work
+
+_Repeat = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+
+
+class BoundCall:
+    """A program with its arguments in place. It has been called once, in the usual way, to check them."""
+
+    def __init__(self, program: Program, values: Sequence[Any]) -> None:
+        self.program = program
+        self.copies: Counter[arguments.Copy] = Counter()  # which that call made; the timed ones make none
+        self.frame, self.arrays = arguments.bind(program, values, self.copies)
+
+    def work(self, report: dict[str, Any]) -> Work:
+        signature = self.program.signature
+        scalars = [
+            array.item() if parameter.kind == "scalar" else 0
+            for parameter, array in zip(signature.parameters, self.arrays)
+        ]
+        return count_work(report["work"], scalars + self.frame[signature.first_size_slot :].tolist())
+
+    def time(self, calls: int) -> float:
+        """The seconds that so many calls take."""
+        elapsed = np.zeros(1, np.int64)
+        repeat = _Repeat(_library()[repeat_run.__name__])
+        if status := repeat(self.program.library["run"], self.frame.ctypes.data, calls, elapsed.ctypes.data):
+            self.program.fail(status, self.frame[:HEADER_SLOTS].tobytes())
+        return int(elapsed[0]) * 1e-9
+
+
+def repeat_run(f: Function, run: Word, frame: Word, calls: Word, elapsed: Word) -> None:
+    f.call(nanoseconds)  # the clock's own code may be cold too
+    before, start = f.call(nanoseconds), f.call(nanoseconds)
+    for _ in f.range(calls):
+        status = f.call(run, frame).as_int()
+        f.finish_if(status, status)
+    elapsed[0] = f.call(nanoseconds) - start - (start - before)
+
+
+@functools.cache
+def _library() -> Library:
+    target = host_target()
+    return Library(compile_object(str(Module([repeat_run], target)), target), [repeat_run.__name__], {})

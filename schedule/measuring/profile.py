@@ -1,0 +1,176 @@
+"""`kernel.profile`: time per stage, from a copy of the code that reads the clock wherever the stage changes."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from schedule.compiled import Compiled
+from schedule.llvm import compile_object
+from schedule.measuring.display import Part, Result, Table, time_text
+from schedule.measuring.inputs import given_or_random
+from schedule.measuring.marks import NO_STAGE, Line, marked_lines
+from schedule.measuring.native import BoundCall
+from schedule.measuring.timing import check_options, sample, usable_threads
+from schedule.runtime.process import limit_threads
+from schedule.runtime.program import Program
+
+_PARALLEL_CALL = re.compile(r"call i32 @tw_parallel\(ptr @(\w+)")
+_NOTABLE_SLOWDOWN = 2
+
+
+class _Account(NamedTuple):
+    """What a counter adds up: the ticks of a function in a stage, in waiting for a task, or in counting."""
+
+    function: str
+    subject: int | str  # the stage's number, the task's name, or NO_STAGE
+
+
+@dataclass(frozen=True)
+class StageTime:
+    name: str
+    position: str
+    seconds: float  # its part of one call, without the stages that are computed inside it
+    share: float
+    threads: float  # that were busy in it, on average
+
+
+@dataclass(frozen=True, repr=False)
+class Profile(Result):
+    """Where the time of a call goes."""
+
+    name: str
+    seconds: float  # of a call to the kernel itself
+    slowdown: float  # of the copy that reads the clock
+    stages: tuple[StageTime, ...]
+    inlined: tuple[str, ...]
+
+    def parts(self) -> list[Part]:
+        rows = [
+            (s.name, s.position, time_text(s.seconds), f"{s.share:.0%}", f"{s.threads:.1f}", "█" * round(20 * s.share))
+            for s in self.stages
+        ]
+        parts: list[Part] = [
+            f"{self.name}: {time_text(self.seconds)} a call",
+            Table(("stage", "computed", "time", "share", "threads", ""), rows, "<<>>><"),
+        ]
+        if self.inlined:
+            parts.append(f"Inlined, so counted with their readers: {', '.join(self.inlined)}.")
+        if self.slowdown > _NOTABLE_SLOWDOWN and len(self.stages) > 1:
+            parts.append(
+                f"Reading the clock made the kernel {self.slowdown:.1f} times slower, so the shares are rough."
+            )
+        return parts
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def profile(
+    compiled: Compiled,
+    program: Program,
+    arrays: tuple[Any, ...],
+    sizes: Mapping[str, Any] | None,
+    threads: int | None,
+    seconds: float,
+) -> Profile:
+    check_options(seconds)
+    lines = list(marked_lines(compiled.require_text("be profiled")))
+    charges = dict(_charges(lines))
+    accounts = list({*charges.values(), *[_Account(account.function, NO_STAGE) for account in charges.values()]})
+    counters = np.zeros(len(accounts), np.int64)
+    addresses = {account: counters[number:].ctypes.data for number, account in enumerate(accounts)}
+    text = "\n".join(_instrumented(lines, charges, addresses, compiled.target.is_x86))
+    counting = Program(replace(compiled, object_code=compile_object(text, compiled.target)), program.constants)
+    with limit_threads(usable_threads(threads)):
+        call = BoundCall(program, given_or_random(program, arrays, sizes))
+        plain = sample(call.time, seconds / 2).median
+        call.program = counting
+        call.time(1)
+        counters[:] = 0
+        slowed = sample(call.time, seconds / 2).median
+
+    wall, busy = _ticks_by_stage(dict(zip(accounts, counters.clip(1).tolist())))
+    stages = compiled.report["stages"]
+    total = sum(wall.get(stage["number"], 0) for stage in stages if stage["hotspot"])
+    times = [
+        StageTime(s["name"], s["position"], plain * wall[n] / total, wall[n] / total, busy[n] / wall[n])
+        for s in stages
+        if s["hotspot"] and (n := s["number"]) in wall
+    ]
+    inlined = tuple(stage["name"] for stage in stages if stage["position"] == "inlined")
+    return Profile(compiled.signature.name, plain, slowed / plain, tuple(times), inlined)
+
+
+def _charges(lines: list[Line]) -> Iterator[tuple[int, _Account]]:
+    """The position of each mark that ends something worth counting, and the account that it goes to."""
+    task = None
+    for position, line in enumerate(lines):
+        if call := _PARALLEL_CALL.search(line.text):
+            task = call[1]
+        elif line.is_mark and (task or line.stage != NO_STAGE):
+            yield position, _Account(line.function, task or line.stage)
+            task = None
+
+
+def _instrumented(
+    lines: list[Line], charges: dict[int, _Account], addresses: dict[_Account, int], is_x86: bool
+) -> Iterator[str]:
+    """Each function counts on its own stack, and adds to the shared counters as it returns."""
+    for function, numbered in itertools.groupby(enumerate(lines), lambda pair: pair[1].function):
+        own = [address for account, address in addresses.items() if account.function == function]
+        for n, line in numbered:
+            if line.text == "ret i32 0":
+                for address in own:
+                    yield f"%spent{n}.{address} = load i64, ptr %ticks{address}"
+                    yield f"atomicrmw add ptr inttoptr (i64 {address} to ptr), i64 %spent{n}.{address} monotonic"
+            yield line.text
+            if line.text == "entry:":
+                yield "%clock = alloca i64"
+                for address in own:
+                    yield from (f"%ticks{address} = alloca i64", f"store i64 0, ptr %ticks{address}")
+            elif line.is_mark:
+                if n in charges:
+                    yield from _end_span(n, addresses[charges[n]], addresses[_Account(function, NO_STAGE)], is_x86)
+                else:
+                    yield from _read_clock(f"%now{n}", is_x86)
+                yield f"store i64 %now{n}, ptr %clock"
+
+
+def _end_span(n: int, account: int, overhead: int, is_x86: bool) -> Iterator[str]:
+    """A second reading tells what a reading costs, and so how much of the span was not the stage's doing."""
+    yield from _read_clock(f"%end{n}", is_x86)
+    yield from _read_clock(f"%now{n}", is_x86)
+    yield f"%start{n} = load i64, ptr %clock"
+    yield from (f"%span{n} = sub i64 %end{n}, %start{n}", f"%cost{n} = sub i64 %now{n}, %end{n}")
+    yield from (f"%net{n} = sub i64 %span{n}, %cost{n}", f"%lost{n} = add i64 %cost{n}, %cost{n}")
+    for ticks, address in ((f"%net{n}", account), (f"%lost{n}", overhead)):
+        yield from (f"{ticks}.old = load i64, ptr %ticks{address}", f"{ticks}.new = add i64 {ticks}.old, {ticks}")
+        yield f"store i64 {ticks}.new, ptr %ticks{address}"
+
+
+def _read_clock(name: str, is_x86: bool) -> Iterator[str]:
+    """Without barriers, the CPU would read the clock while earlier instructions are still under way."""
+    barrier = "call void @llvm.x86.sse2.lfence()" if is_x86 else "call void @llvm.aarch64.isb(i32 15)"
+    yield from (barrier, f"{name} = call i64 @llvm.{'readcyclecounter' if is_x86 else 'readsteadycounter'}()", barrier)
+
+
+def _ticks_by_stage(ticks: dict[_Account, int]) -> tuple[dict[int, float], dict[int, float]]:
+    """Ticks on the wall, and summed over threads. The stages of a parallel loop share the time that it took."""
+    waits = {account.subject: count for account, count in ticks.items() if isinstance(account.subject, str)}
+    totals: Counter[str] = Counter()
+    for account, count in ticks.items():
+        totals[account.function] += count
+    wall: dict[int, float] = {}
+    busy: dict[int, float] = {}
+    for (function, stage), count in ticks.items():
+        if isinstance(stage, int) and stage != NO_STAGE:
+            wall[stage] = wall.get(stage, 0) + count * waits.get(function, totals[function]) / totals[function]
+            busy[stage] = busy.get(stage, 0) + count
+    return wall, busy

@@ -1,0 +1,1 @@
+"""Kernels as files: one for `schedule.load`, or an object and a header for C."""

@@ -1,0 +1,98 @@
+"""`Kernel.export_c`: the kernel, its constants, the thread pool and a C entry point, in one object file."""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from schedule.codegen.function import ELEMENTS
+from schedule.compiled import HEADER_SLOTS, Compiled, Parameter, Signature
+from schedule.llvm import compile_object
+from schedule.runtime.memory import ALIGNMENT
+from schedule.runtime.process import STANDALONE_EXPORTS
+from schedule.runtime.writer import Module
+from schedule.shipping.c_header import BAD_SIZES, c_header
+from te.dtypes import BYTES
+
+_ROUTINE = re.compile(rf"@({'|'.join(routine.__name__ for routine in STANDALONE_EXPORTS)})\b")
+
+
+def write_c_library(path: Path, compiled: Compiled, constants: Sequence[np.ndarray | None]) -> tuple[Path, Path]:
+    """`path` may end in .o or .h, or have no suffix."""
+    stem = path.stem if path.suffix in (".o", ".h") else path.name
+    symbol = "tw_" + re.sub(r"\W", "_", stem, flags=re.ASCII)
+    object_path, header_path = (path.with_name(stem + suffix) for suffix in (".o", ".h"))
+    object_path.write_bytes(compile_object(_module(compiled, constants, symbol), compiled.target))
+    header_path.write_text(c_header(compiled, symbol))
+    return object_path, header_path
+
+
+def _module(compiled: Compiled, constants: Sequence[np.ndarray | None], symbol: str) -> str:
+    """The runtime's routines are weak, and named after their code, so the linker keeps one pool for equal copies."""
+    kernel = compiled.require_text("be exported for C").replace("define i32 @", "define internal i32 @")
+    kernel = "\n".join(line for line in kernel.splitlines() if not (line.startswith("declare") and "@tw_" in line))
+    runtime = str(Module(STANDALONE_EXPORTS, compiled.target)).replace("define i64 @", "define weak i64 @")
+    prefix = "tilewright." + hashlib.sha256(f"{compiled.target}{runtime}".encode()).hexdigest()[:16]
+    return "\n".join(
+        [
+            _ROUTINE.sub(rf"@{prefix}.\1", f"{kernel}\n{runtime}"),
+            *_constants(compiled.signature, constants),
+            *_entry(compiled.signature, symbol),
+            f"define void @{symbol}_set_threads(i32 %threads) nounwind {{",
+            "%wide = sext i32 %threads to i64",
+            f"call i64 @{prefix}.tw_set_threads(i64 %wide)",
+            "ret void",
+            "}",
+        ]
+    )
+
+
+def _constants(signature: Signature, arrays: Sequence[np.ndarray | None]) -> Iterator[str]:
+    """The constants, a `@frame` that points to them, and a constructor for those that are yet to be computed."""
+    needs_preparing, slots = signature.needs_preparing(arrays), ["ptr null"] * signature.first_constant_slot
+    for number, (constant, array) in enumerate(zip(signature.constants, arrays)):
+        kind = f"[{math.prod(constant.shape) * BYTES[constant.dtype]} x i8]"
+        if array is None or not array.size:
+            definition = f"global {kind if needs_preparing else 'i8'} zeroinitializer"
+        else:
+            definition = f'constant {kind} c"\\' + array.tobytes().hex("\\") + '"'
+        yield f"@constant{number} = internal {definition}, align {ALIGNMENT}"
+        slots.append(f"ptr @constant{number}")
+    yield f"@frame = internal global [{len(slots)} x ptr] [{', '.join(slots)}]"
+    yield "@preparation = internal global i32 0"
+    if needs_preparing:
+        yield "@llvm.global_ctors = appending global [1 x {i32, ptr, ptr}]"
+        yield "[{i32, ptr, ptr} {i32 101, ptr @construct, ptr null}]"  # before the program's own constructors
+        yield "define internal void @construct() nounwind {"
+        yield from ("%status = call i32 @prepare(ptr @frame)", "store i32 %status, ptr @preparation", "ret void", "}")
+
+
+def _entry(signature: Signature, symbol: str) -> Iterator[str]:
+    """Takes the parameters and then the sizes, fills a frame, checks what Python's entry would, and runs."""
+    types = [*map(_argument_type, signature.parameters), *["i64"] * len(signature.sizes)]
+    arguments = {slot: f"{kind} %a{slot}" for slot, kind in enumerate(types, HEADER_SLOTS)}
+    yield f"define i32 @{symbol}({', '.join(arguments.values())}) nounwind {{"
+    yield f"%frame = alloca [{signature.slots} x i64]"
+    yield f"%dims = alloca [{sum(len(parameter.shape) for parameter in signature.parameters)} x i64]"
+    yield f"call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr @frame, i64 {8 * signature.slots}, i1 false)"
+    for slot, argument in arguments.items():
+        yield from (f"%slot{slot} = getelementptr i64, ptr %frame, i64 {slot}", f"store {argument}, ptr %slot{slot}")
+    yield "%prepared = load i32, ptr @preparation"
+    yield from _return_if("icmp ne i32 %prepared, 0", "%prepared", "unprepared")
+    for slot, size in enumerate(signature.sizes, signature.first_size_slot):
+        yield from _return_if(f"icmp ugt {arguments[slot]}, {size.limit}", BAD_SIZES, f"size{slot}")
+    yield "%unmet = call i32 @shapes(ptr %frame, ptr %dims)"
+    yield from _return_if("icmp ne i32 %unmet, 0", BAD_SIZES, "shapes")
+    yield from ("%status = call i32 @run(ptr %frame)", "ret i32 %status", "}")
+
+
+def _argument_type(parameter: Parameter) -> str:
+    return "ptr" if parameter.kind != "scalar" else "i8" if parameter.dtype == "bool" else ELEMENTS[parameter.dtype]
+
+
+def _return_if(test: str, status: int | str, name: str) -> Iterator[str]:
+    yield from (f"%{name} = {test}", f"br i1 %{name}, label %{name}.failed, label %{name}.passed")
+    yield from (f"{name}.failed:", f"ret i32 {status}", f"{name}.passed:")
