@@ -42,6 +42,10 @@ class Jitted(NativeCallable):
         """The placeholders and then the outputs for these arguments, as `build` and `tune` take them."""
         return self._array_call(args, kwargs).trace(self._function).args
 
+    def sample(self, /, *args: Any, **kwargs: Any) -> tuple[list, Target | str | None]:
+        """The arrays that the kernel for these arguments takes, and its target. With `trace`, all that `tune` needs."""
+        return self._array_call(args, kwargs).arrays, self._target
+
     def clear(self) -> None:
         """Drop the kernels, so that later calls trace the function again."""
         self._kernels.clear()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schedule.tuning.isolation import Failure, Workers
-from schedule.tuning.rig import FEWEST_ROUNDS, Race, Rig
+from schedule.tuning.rig import Race, Rig
 from schedule.tuning.space import Candidate
 from schedule.tuning.tuner import Tuner
 
@@ -16,7 +16,8 @@ _MARGIN = 0.98  # of the holder's time
 _HEATS = (16, 4)  # the most contenders in each
 _WITHIN_REACH = 1.25  # times the best trial, which may have been lucky
 _SHARE = 0.15  # of the tuning time
-_FEWEST_CALLS = 2 * FEWEST_ROUNDS + 2  # of a contender in a race
+_FEWEST_ROUNDS = 5  # fewer could not show that a win is more than chance
+_FEWEST_CALLS = 2 * _FEWEST_ROUNDS + 2  # of a contender in a race
 
 
 class Verdict(NamedTuple):
@@ -39,10 +40,12 @@ def hold_finals(tuner: Tuner, timer: Workers, stored: Candidate | None, seconds:
     holder = stored.key if stored and tuner.times.get(stored.key) != math.inf else default
     finalists = _finalists(tuner, {default, holder}, seconds)
     for size in _HEATS:
-        if len(finalists) > size // 4 and (heat := _race(tuner, timer, finalists[:size], seconds / 3)):
+        is_needed = len(finalists) > size // 4 and deadline - time.monotonic() > seconds / 3
+        if is_needed and (heat := _race(tuner, timer, finalists[:size], seconds / 3)):
             pace = np.mean(list(heat.values()), axis=0)
             finalists = sorted(heat, key=lambda key: float(np.median(heat[key] / pace)))
-    times = _race(tuner, timer, [default, holder, *finalists[:1]], max(deadline - time.monotonic(), seconds / 4))
+    left = max(deadline - time.monotonic(), seconds / 4)
+    times = _race(tuner, timer, [default, holder, *finalists[:1]], left, _FEWEST_ROUNDS)
     if not times:
         return Verdict(holder, tuner.times.get(holder, tuner.times[default]), tuner.times[default])
     winner = holder if np.median(times[holder] / times[default]) < 1 else default
@@ -53,9 +56,10 @@ def hold_finals(tuner: Tuner, timer: Workers, stored: Candidate | None, seconds:
 
 
 def beats(challenger: np.ndarray, holder: np.ndarray) -> bool:
-    """Faster by a margin, and in more rounds than chance explains: two standard deviations above half."""
+    """Faster by a margin, in more rounds than chance explains, and also in the moments when the machine was quiet."""
     ratios = challenger / holder
-    return bool(np.median(ratios) < _MARGIN and np.sum(ratios < 1) >= len(ratios) / 2 + math.sqrt(len(ratios)))
+    is_steady = np.sum(ratios < 1) >= len(ratios) / 2 + math.sqrt(len(ratios))  # two standard deviations above half
+    return bool(np.median(ratios) < _MARGIN and is_steady and np.quantile(challenger, 0.1) < np.quantile(holder, 0.1))
 
 
 def _finalists(tuner: Tuner, seeded: set[str], seconds: float) -> list[str]:
@@ -70,11 +74,11 @@ def _finalists(tuner: Tuner, seeded: set[str], seconds: float) -> list[str]:
     return [key for key in keys[:count] if key in tuner.codes]
 
 
-def _race(tuner: Tuner, timer: Workers, keys: Sequence[str], seconds: float) -> dict[str, np.ndarray]:
+def _race(tuner: Tuner, timer: Workers, keys: Sequence[str], seconds: float, rounds: int = 1) -> dict[str, np.ndarray]:
     """Each contender's seconds by round, or nothing if the race failed."""
     keys = list(dict.fromkeys(keys))
     if not all(key in tuner.codes for key in keys):
         return {}
     limit = max(seconds, 0) + 4 * len(keys) * tuner.problem.run_limit
-    ((_, times),) = timer.run(Rig.race, [Race([tuner.codes[key] for key in keys], seconds)], limit, math.inf)
+    ((_, times),) = timer.run(Rig.race, [Race([tuner.codes[key] for key in keys], seconds, rounds)], limit, math.inf)
     return {} if isinstance(times, Failure) else dict(zip(keys, times))

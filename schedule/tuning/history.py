@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from schedule import records
+from schedule.jit import forget_kernels
 from schedule.records import Record
 from schedule.target import thread_count
 from schedule.tuning.finals import Verdict
@@ -50,6 +51,7 @@ class History:
             return tuner.times.get(Candidate(record.steps).key) != math.inf and self._applies(record)
 
         records.update(self.path, merge, lambda record: not record.steps or is_sound(record))
+        forget_kernels()
 
     def _measured(self, record: Record | None) -> dict[str, float]:
         return record.measured if record and record.conditions == self._problem.conditions else {}

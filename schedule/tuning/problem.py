@@ -15,7 +15,7 @@ from schedule.compiler import compile_schedule
 from schedule.records import digest, output_operations
 from schedule.steps.log import Step, replay
 from schedule.steps.schedule import Schedule, create_schedule
-from schedule.target import resolve_target
+from schedule.target import Target, resolve_target
 from schedule.tuning.rig import Rig
 from schedule.tuning.samples import is_output, sample_call
 from schedule.tuning.space import Candidate
@@ -25,8 +25,10 @@ PATIENCE_SECONDS, PATIENCE_FACTOR = 0.25, 10
 
 
 class Problem:
-    def __init__(self, args: Sequence[Any], inputs: Any, seed: int) -> None:
-        self.args, self.target = args, resolve_target()
+    def __init__(
+        self, args: Sequence[Any], seed: int = 0, inputs: Any = None, target: Target | str | None = None
+    ) -> None:
+        self.args, self.target = args, resolve_target(target)
         self.outputs = output_operations(list(filter(is_output, args)))
         if not self.outputs:
             raise ValueError("args include no computed tensor, so there is nothing to tune")

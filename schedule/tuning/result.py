@@ -1,12 +1,11 @@
 """What `tune` returns."""
 
 import itertools
-import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from schedule.measuring.display import Destination, plural, printable, time_text
 from schedule.steps.schedule import Schedule
 
 
@@ -40,16 +39,17 @@ class Result:
         gain = "the default schedule"
         if self.seconds != self.default_seconds:
             gain = f"{self.speedup:.2f}x as fast as the default"
-        changes = "".join(f"\n  {name} = {option}" for name, option in self.changes.items())
-        return f"{duration(self.seconds)}, {gain}, after {len(self.trials)} trials ({failed} failed){changes}"
+        changes = "".join("\n  " + printable(f"{name} = {option}") for name, option in self.changes.items())
+        return (
+            f"{time_text(self.seconds)}, {gain}, after {plural(len(self.trials), 'trial')} ({failed} failed){changes}"
+        )
 
-    def plot(self, path: str | os.PathLike | None = None) -> Any:
+    def plot(self, path: Destination | None = None) -> Any:
         """A matplotlib figure of the search, also saved to `path` if that is given. Needs the extra `plot`."""
         from matplotlib.figure import Figure
-        from matplotlib.ticker import LogFormatter
+        from matplotlib.ticker import LogLocator
 
-        unit, size = _unit(self.seconds)
-        moments, times = [trial.elapsed for trial in self.trials], [trial.seconds / size for trial in self.trials]
+        moments, times = [trial.elapsed for trial in self.trials], [trial.seconds for trial in self.trials]
         figure = Figure(figsize=(7, 4), layout="constrained")
         axes = figure.subplots()
         axes.plot(moments, times, ".", color="tab:gray", label="trial")
@@ -58,21 +58,13 @@ class Result:
         if failed := [trial.elapsed for trial in self.trials if trial.error]:
             top = axes.get_xaxis_transform()
             axes.plot(failed, [0.98] * len(failed), "x", color="tab:red", transform=top, label="failed")
-        axes.set(xlabel="seconds of tuning", ylabel=f"{unit} per call", yscale="log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
-        axes.set_title(f"{self.schedule.outputs[0].name}: {repr(self).splitlines()[0]}", size=10, parse_math=False)
+        axes.set(xlabel="seconds of tuning", ylabel="time of a call", yscale="log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter(lambda seconds, _: time_text(seconds))
+        axes.yaxis.set_minor_formatter("")
+        title = f"{printable(self.schedule.outputs[0].name)}: {repr(self).splitlines()[0]}"
+        axes.set_title(title, size=10, parse_math=False)
         figure.legend(loc="outside lower center", ncols=4, frameon=False)
         if path is not None:
             figure.savefig(path, dpi=120)
         return figure
-
-
-def duration(seconds: float) -> str:
-    unit, size = _unit(seconds)
-    return f"{seconds / size:.3g} {unit}"
-
-
-def _unit(seconds: float) -> tuple[str, float]:
-    thousands = min(max(-math.floor(math.log10(seconds) / 3), 0), 3)
-    return ("s", "ms", "µs", "ns")[thousands], 1e-3**thousands

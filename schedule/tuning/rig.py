@@ -21,7 +21,7 @@ _TRIAL_SECONDS, _TRIAL_SAMPLES = 0.012, 24
 _RACE_SAMPLE_SECONDS = 0.001
 _MOST_CALLS = 2000  # in one sample
 _HOPELESS = 1.5  # times the best: such a candidate gets two samples
-FEWEST_ROUNDS, MOST_ROUNDS = 5, 200
+_MOST_ROUNDS = 200
 
 
 class WrongOutput(Exception):
@@ -36,6 +36,7 @@ class Attempt(NamedTuple):
 class Race(NamedTuple):
     contenders: Sequence[Compiled]
     seconds: float
+    fewest_rounds: int = 1
 
 
 def seconds_per_call(kernel: Kernel, values: Sequence[Any], calls: int) -> float:
@@ -74,7 +75,7 @@ class Rig:
         deadline, order = time.monotonic() + race.seconds, np.random.default_rng(0)
         samplers = [self._sampler(compiled, _RACE_SAMPLE_SECONDS) for compiled in race.contenders]
         rounds: list[np.ndarray] = []
-        while len(rounds) < FEWEST_ROUNDS or (len(rounds) < MOST_ROUNDS and time.monotonic() < deadline):
+        while len(rounds) < race.fewest_rounds or (len(rounds) < _MOST_ROUNDS and time.monotonic() < deadline):
             rounds.append(np.zeros(len(samplers)))
             for number in order.permutation(len(samplers)):
                 samplers[number]()  # takes the caches back from the one before

@@ -4,18 +4,20 @@ import contextlib
 import math
 import numbers
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from typing import Any
 
 from tqdm.auto import tqdm
 
+from schedule.jit import Jitted
+from schedule.measuring.display import printable, time_text
 from schedule.target import thread_count
 from schedule.tuning.finals import finals_seconds, hold_finals
 from schedule.tuning.history import History
 from schedule.tuning.isolation import Workers
 from schedule.tuning.problem import Problem
-from schedule.tuning.result import Result, Trial, duration
+from schedule.tuning.result import Result, Trial
 from schedule.tuning.search import Search
 from schedule.tuning.space import Space, Template
 from schedule.tuning.stations import LocalStation, RemoteStation
@@ -44,7 +46,7 @@ def tune(
     """
     start = time.monotonic()
     _check_options(seconds, space, executor, trials)
-    problem = Problem(*_declaration(args, inputs), seed)
+    problem = _problem(args, inputs, seed)
     history, tree, search = History(problem), Space(space or problem.rules, problem.outputs), Search(seed)
     with contextlib.ExitStack() as stack:
         compilers = stack.enter_context(Workers(problem, min(thread_count(), _MOST_COMPILERS)))
@@ -81,10 +83,13 @@ def _check_options(seconds: Any, space: Any, executor: Any, trials: Any) -> None
         )
 
 
-def _declaration(args: Any, inputs: Any) -> tuple[Sequence[Any], Any]:
-    """A kernel's arguments, and the samples for them."""
+def _problem(args: Any, inputs: Any, seed: int) -> Problem:
     if isinstance(args, list | tuple):
-        return args, inputs
+        return Problem(args, seed, inputs)
+    if isinstance(args, Jitted):
+        if not isinstance(inputs, list | tuple):
+            raise ValueError(f"tune needs inputs=[...], the arguments of a sample call, to trace {args!r}")
+        return Problem(args.trace(*inputs), seed, *args.sample(*inputs))
     raise TypeError(f"tune takes a list of tensors, as build does, or a function under jit, got {args!r}")
 
 
@@ -104,10 +109,12 @@ def _require_a_schedule(search: Search) -> None:
 @contextlib.contextmanager
 def _progress(problem: Problem, seconds: float) -> Iterator[Callable[[list[Trial]], None]]:
     layout = "tuning {desc} {bar} {n:.0f}/{total:g} s{postfix}"
-    with tqdm(desc=problem.outputs[0].name, total=seconds, bar_format=layout, leave=False, miniters=0) as bar:
+    with tqdm(
+        desc=printable(problem.outputs[0].name), total=seconds, bar_format=layout, leave=False, miniters=0
+    ) as bar:
 
         def report(trials: list[Trial]) -> None:
-            best, default = duration(min(trial.seconds for trial in trials)), duration(trials[0].seconds)
+            best, default = time_text(min(trial.seconds for trial in trials)), time_text(trials[0].seconds)
             bar.set_postfix_str(f"{len(trials)} trials, best {best}, default {default}", refresh=False)
             bar.update(min(trials[-1].elapsed, seconds) - bar.n)
 

@@ -13,7 +13,7 @@ from schedule.tuning.search import Search
 from schedule.tuning.space import Candidate, Space
 from schedule.tuning.stations import Batch, LocalStation, Outcome, RemoteStation
 
-_BATCH = 6  # or one for each compiling process
+BATCH = 6  # or one for each compiling process
 _DEFAULT_LIMIT = 3600  # seconds
 _GRACE_SECONDS = 0.3  # to measure what has been compiled when the time is up
 
@@ -76,7 +76,7 @@ class Tuner:
         """Until the deadline, the number of trials or the end of the space."""
         room = most_trials - len(self.trials)
         while time.monotonic() < deadline:
-            proposals = search.propose(int(min(room, max(_BATCH, self._compilers.count))))
+            proposals = search.propose(int(min(room, max(BATCH, self._compilers.count))))
             if not proposals and not station.is_busy:
                 break
             fresh = []
