@@ -197,7 +197,7 @@ class Emitter:
     def _compute(self, node: Node) -> Value:
         f, lanes = self.f, self.width if self.lane in node.free else 1
         if lanes > 1 and type(node) in (Compare, Cast, Binary) and (cheaper := narrowed(node, self.lane)) is not node:  # type: ignore[arg-type]
-            return self.value(cheaper)
+            return self.vector(cheaper, lanes)
         if type(node) is Load:
             return loads.load(self, node)
         if type(node) is Affine:
