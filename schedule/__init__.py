@@ -35,8 +35,6 @@ __all__ = [
     "jit",
     "limit_threads",
     "load",
-    "jit",
-    "limit_threads",
     "lower",
     "release_memory",
     "resolve_target",

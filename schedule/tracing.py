@@ -101,7 +101,7 @@ class Call:
         return Declaration([placeholders[number] for number in self.order] + outputs, _reshape_for(result))
 
     def _describe(self, value: Any, name: str, axes: Mapping[int, str]) -> Hashable:
-        kind = type(value)
+        kind: type = type(value)
         if _is_array(value):
             self.is_plain &= kind is np.ndarray or isinstance(value, np.generic) or is_read_natively(kind)
             return self._add_array(value, name, axes)
@@ -158,7 +158,7 @@ def _sequence_maker(sequence: Any) -> Callable[[Any], Any]:
 
 def _key(value: Any, name: str) -> Hashable:
     """Equal only for values that a function cannot tell apart, as it can 0, 0.0, -0.0 and False."""
-    kind = type(value)
+    kind: type = type(value)
     if isinstance(value, float | complex | np.floating):
         return kind, struct.pack("2d", value.real, value.imag)
     if isinstance(value, tuple | frozenset):

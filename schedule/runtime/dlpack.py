@@ -25,7 +25,8 @@ def from_dlpack(value: Any) -> np.ndarray:
         value = value.detach()
     if hasattr(value, "is_neg") and value.is_neg():
         raise BufferError("it is negated lazily; call resolve_neg() on it")
-    is_read_natively(type(value))
+    kind: type = type(value)
+    is_read_natively(kind)  # so that the next call need not come here
     if _is_bfloat16(getattr(value, "dtype", None)):
         return np.from_dlpack(_AsUint16(value)).view(NUMPY["bfloat16"])
     return np.from_dlpack(value)

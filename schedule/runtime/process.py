@@ -35,7 +35,7 @@ class Runtime:
         self.kernel_imports = {name: self.library[name] for name in KERNEL_IMPORTS}
         words = cpython.known_words()
         self._known = (ctypes.c_int64 * len(words)).from_address(self.call("tw_known"))
-        self._known[:] = words
+        self._known[:] = [*words]
         self.call("tw_set_threads", self.threads)
         os.register_at_fork(after_in_child=functools.partial(self.call, "tw_after_fork"))
 

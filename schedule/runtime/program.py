@@ -109,7 +109,7 @@ def checked_constant(constant: Constant, array: np.ndarray | None) -> np.ndarray
         found = "nothing" if array is None else f"{array.dtype} {array.shape}"
         raise ValueError(f"the constant {constant.name} must be {constant.dtype} {constant.shape}, got {found}")
     if constant.source is not None:
-        return np.require(array, requirements="CA")
+        return np.require(array, requirements=["C", "A"])
     if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0:
         return array
     aligned = _aligned_empty(constant)  # the code may count on where `prepare_constants` put it
