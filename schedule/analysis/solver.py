@@ -1,19 +1,17 @@
 """Exact questions about integer points, answered by isl. This is the only module that knows it."""
 
 import functools
-import os
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from schedule.locks import fork_safe_lock
 from te.ir import index as ix
 from te.ir.nodes import FALSE, INDEX, TRUE, Affine, Axis, Binary, Compare, Const, Node
 
 _OPERATIONS = 40_000  # isl has no timeout; this many steps take some tens of milliseconds at most
 _DEEPEST = 24
-_lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = fork_safe_lock()
 
 
 @dataclass
@@ -89,8 +87,8 @@ def solve(conditions: Sequence[Node], loops: Sequence[Axis] = ()) -> Answer:
         problem.value(loop)
     wanted = [problem.condition(condition) for condition in conditions]
     text = f"{{ [{', '.join(problem.unknowns.values())}] : {' and '.join(problem.constraints + wanted)} }}"
-    isl, context = _isl()
     with _lock:
+        isl, context = _isl()
         context.reset_operations()
         try:
             point = isl.Set.read_from_str(context, text).sample_point()

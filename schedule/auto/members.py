@@ -99,6 +99,8 @@ def best_depth(context: Context, members: list[Member], fused: Stage | None) -> 
         if any(any(member.halos[: depth - 1]) or member.needs_rows(depth - 1) for member in inside):
             continue
         rows = _TILED_ROWS if any(member.needs_rows(depth) for member in inside) else 1
+        if rows > 1 and is_bounded and sum(member.bytes(0) for member in stored) <= context.target.l2_bytes // 4:
+            continue  # it all stays in cache anyway, and whole stages make better tiles
         if saving > best_saving and points_of(root.images[:depth]) >= context.threads * rows:
             best, best_saving = depth, saving
     return best

@@ -256,5 +256,5 @@ class Reduction:
 
 
 def is_too_deep(context: Context, terms: int) -> bool:
-    """Whether one panel of this many terms crowds the second cache."""
-    return terms * 2 * context.target.vector_bytes > context.target.l2_bytes // 2
+    """Whether one panel of this many terms overflows the second cache."""
+    return terms * 2 * context.target.vector_bytes > context.target.l2_bytes

@@ -10,6 +10,7 @@ from schedule.steps.loops import UNBOUNDED, capacity, shrinks
 from te.hoisting import may_leave_bounds
 from te.ir import arith, bounds
 from te.ir import index as ix
+from te.ir.intervals import SIZE_LIMIT
 from te.ir.nodes import CHECK, DATA, LOOP, REDUCE, ZERO, Axis, Binary, Buffer, Const, Load, Node
 from te.ir.stmt import Body, For, Let, Prefetch, expressions, statements
 from te.ir.walk import Rewriter, Substitution, postorder, substitute
@@ -78,7 +79,11 @@ def _usable(low: Node, high: Node, size: Node) -> Interval:
 
 def _is_usable(bound: Node) -> bool:
     """A bound is computed before the body, where the conditions that protect the body's own loads may not hold."""
-    if max(-bound.lo, bound.hi) > 1 << 61 or bound.flags & (CHECK | REDUCE):
+    if (
+        max(-bound.lo, bound.hi) > 1 << 61
+        or min(abs(bound.lo), abs(bound.hi)) >= SIZE_LIMIT
+        or bound.flags & (CHECK | REDUCE)
+    ):
         return False
     return not bound.flags & DATA or not (may_leave_bounds([bound]) or any(map(_is_scratch, bound.free)))
 
@@ -116,8 +121,8 @@ def window(interval: Interval, size: Node) -> Window:
     most = capacity(extent)
     if most < min(size.hi, UNBOUNDED):
         return Window(interval.low, Const(most))
-    if not isinstance(size, Const) and not extent.flags & (LOOP | DATA):
-        return Window(interval.low, ix.maximum(extent, ZERO)) if interval.low is ZERO else Window(ZERO, size)
+    if interval.low is ZERO and not extent.flags & (LOOP | DATA):
+        return Window(ZERO, bounds.lesser(ix.maximum(extent, ZERO), size))
     return Window(ZERO, size)
 
 

@@ -15,6 +15,7 @@ SPIN_NANOSECONDS = 1_000_000  # bridges the Python, and the serial kernels, betw
 SPINS_PER_YIELD = 512
 STACK_BYTES = 8 << 20
 LINE = 128  # CPUs fetch cache lines in pairs
+CPU_SET_BYTES = 128
 PTHREAD_BYTES = 64  # holds a mutex, a condition or thread attributes on every supported system
 
 # A lane's `work` has four parts, so that one compare-and-swap checks them all.
@@ -28,6 +29,7 @@ class Pool(Record):
     is_busy = Shared()
     workers = Field()
     ticket = Field()  # counts loops
+    caller_cpu = Shared()
     pending = Shared(LINE)  # units that have not been finished
     status = Shared()
 
@@ -95,6 +97,8 @@ def _publish(f: Function, pool: Pool, task: Word, closure: Word, count: Word, th
     pool.pending.store(units)
     pool.status.store(0)
     pool.ticket += 1
+    if "linux" in f.target.triple:
+        pool.caller_cpu.store(f.call("sched_getcpu").as_int())
     for step in f.range(threads):
         thread = threads - 1 - step  # a thread finds the lanes that it must wake already filled
         lane = _lane(f, thread)
@@ -173,10 +177,24 @@ def worker(f: Function, thread: Word) -> None:
     lane = _lane(f, thread)
     with f.loop():
         work = lane.work.load()
+        if "linux" in f.target.triple:
+            f.call(step_aside)
         f.call(help_out, thread, _part(work, THREADS))
         ticket = _part(work, TICKET)
         with f.when(f.call(spin, lane.address, ticket) == 0):
             _sleep(f, lane, ticket)
+
+
+def step_aside(f: Function) -> None:
+    """Linux can leave a worker on the caller's core for a second. Ruling that core out for an instant moves it."""
+    cpu, allowed = f.call("sched_getcpu").as_int(), f.stack(CPU_SET_BYTES // WORD)
+    f.finish_if((cpu != Pool(f.address(POOL)).caller_cpu.load()) | cpu.exceeds(8 * CPU_SET_BYTES - 1))
+    f.finish_if(f.call("sched_getaffinity", 0, CPU_SET_BYTES, allowed).as_int())
+    word = allowed[cpu >> 6]
+    allowed[cpu >> 6] = word - (word & Word(f, "1") << (cpu & 63))
+    f.finish_if(f.call("sched_setaffinity", 0, CPU_SET_BYTES, allowed).as_int())
+    allowed[cpu >> 6] = word
+    f.call("sched_setaffinity", 0, CPU_SET_BYTES, allowed)
 
 
 def spin(f: Function, lane: Word, ticket: Word) -> None:

@@ -1,13 +1,10 @@
 """Checks and times compiled candidates. A `Rig` is plain data, and measures in a process of its own, on any machine."""
 
-import contextlib
 import functools
 import math
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,9 +84,8 @@ class Rig:
         kernel = load_kernel(compiled, self.constants)
         self._check(kernel)
         calls = 1
-        with _threads_apart():
-            while calls < _MOST_CALLS and (spent := calls * seconds_per_call(kernel, self.values, calls)) < seconds / 2:
-                calls = min(math.ceil(calls * seconds / max(spent, 1e-7)), _MOST_CALLS)
+        while calls < _MOST_CALLS and (spent := calls * seconds_per_call(kernel, self.values, calls)) < seconds / 2:
+            calls = min(math.ceil(calls * seconds / max(spent, 1e-7)), _MOST_CALLS)
         return functools.partial(seconds_per_call, kernel, self.values, calls)
 
     def _check(self, kernel: Kernel) -> None:
@@ -103,21 +99,6 @@ class Rig:
         for number, expected in zip(outputs, self.expected):
             if not agrees(values[number], expected):
                 raise WrongOutput(f"{parameters[number].name} differs from the default schedule's")
-
-
-@contextlib.contextmanager
-def _threads_apart() -> Iterator[None]:
-    """Linux can leave a new thread on its parent's core for a second, and a parallel kernel would then look slow."""
-    threads = [int(task.name) for task in Path("/proc/self/task").glob("*")]
-    cpus = os.sched_getaffinity(0) if threads else set()
-    places = dict(zip(threads, cpus)) if len(threads) == len(cpus) else {}
-    for thread, cpu in places.items():
-        os.sched_setaffinity(thread, [cpu])
-    try:
-        yield
-    finally:
-        for thread in places:
-            os.sched_setaffinity(thread, cpus)
 
 
 def _unlike(array: np.ndarray) -> np.ndarray:
