@@ -14,24 +14,16 @@ from topi.frontend.torch.table import CONVERTERS, overload
 _BEYOND_CORE = """
     _addmm_activation _batch_norm_no_update _native_batch_norm_legit _native_batch_norm_legit_functional
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d adaptive_max_pool2d addmv
-    as_strided_copy diagonal_scatter dist grid_sampler_2d linalg_vector_norm narrow_copy native_batch_norm
-    new_empty_strided permute_copy special_ndtr unbind_copy upsample_bicubic2d upsample_nearest1d upsample_nearest2d
+    as_strided_copy dist grid_sampler_2d linalg_vector_norm narrow_copy native_batch_norm new_empty_strided
+    permute_copy special_ndtr unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d
     upsample_nearest3d view_copy
 """
 
 
-def _promoted(x: torch.Tensor, value: Any) -> bool:
-    return isinstance(value, float) and not math.isfinite(value) and not x.dtype.is_floating_point
-
-
-def _masked_fill(x: torch.Tensor, mask: torch.Tensor, value: Any) -> torch.Tensor:
-    """An inf or NaN promotes integers to float32. Done while tracing, that reaches the dtypes of later nodes."""
-    x = x.float() if _promoted(x, value) else x
-    return torch.where(mask, torch.scalar_tensor(value, dtype=x.dtype), x).contiguous()
-
-
 def _full_like(x: torch.Tensor, value: Any, **options: Any) -> Any:
-    if options.get("dtype") is None and _promoted(x, value):
+    """An inf or NaN promotes integers to float32. Done while tracing, that reaches the dtypes of later nodes."""
+    is_integer = not (x.dtype.is_floating_point or x.dtype == torch.bool or options.get("dtype"))
+    if is_integer and isinstance(value, float) and not math.isfinite(value):
         return torch.full_like(x, value, **options | {"dtype": torch.float32})
     return NotImplemented
 
@@ -42,4 +34,4 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()])
     every = {**core_aten_decompositions().materialize(), **further}
     kept = {operator: rewrite for operator, rewrite in every.items() if operator not in CONVERTERS}
-    return kept | {overload("masked_fill.Scalar"): _masked_fill, overload("full_like"): _full_like}
+    return kept | {overload("full_like"): _full_like}

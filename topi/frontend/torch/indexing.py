@@ -7,7 +7,7 @@ from typing import Any
 
 import te
 import topi
-from topi._indexing import replace
+from topi._indexing import count, replace
 from topi.frontend.torch.table import Result, converts, inverse, scalar, transposed, with_axis
 
 _COMBINE = {"sum": "add", "prod": "mul", "amin": "min", "amax": "max", "multiply": "mul"}
@@ -18,6 +18,8 @@ converts("index_select")(lambda out, x, dim, index: topi.take(with_axis(x), with
 
 @converts("gather")
 def _gather(out: Result, x: te.Tensor, dim: int, index: te.Tensor, sparse_grad: bool) -> te.Tensor:
+    if te.same_size(count(out.shape), 0):  # an empty index may have any rank
+        return topi.full(out.shape, out.dtype, 0)
     x, index = with_axis(x), with_axis(index)
     return te.compute(index.shape, lambda *i: x[replace(i, dim % x.ndim, index[i])], name="gather")
 

@@ -51,7 +51,7 @@ def _convolution(
     groups: int,
 ) -> te.Tensor:
     rank = x.ndim - 2
-    options = (*[_each(values, rank) for values in (stride, padding, dilation)], groups, "NC" + _SPATIAL[-rank:])
+    options = (_each(stride, rank), _each(padding, rank), _each(dilation, rank), groups, _layout(x, rank))
     if transposed:
         return topi.nn.conv_transpose(x, weight, *options, output_padding=_each(output_padding, rank), bias=bias)
     return topi.nn.conv(x, weight, *options, bias=bias)

@@ -12,24 +12,28 @@ from topi.frontend.torch.table import Result, converts, scalar
 from topi.frontend.torch.tensors import dtype_of
 
 
-def _map(function: Callable[..., Any], dtype: str, operands: tuple[Any, ...], name: str) -> te.Tensor:
+def _map(
+    function: Callable[..., Any], dtype: str, operands: tuple[Any, ...], name: str, rounds_scalars: bool = True
+) -> te.Tensor:
     """`function` of the operands in `dtype`. As in PyTorch, half floats work in float32 and are rounded once."""
     wide = te.accumulator_dtype(dtype)
 
     def convert(operand: Any, element: Any) -> Any:
-        if isinstance(operand, te.Tensor):
-            return (element.astype(dtype) if operand.ndim else element).astype(wide)
-        return scalar(operand, wide) if isinstance(operand, te.Scalar) else operand
+        if not isinstance(element, te.Scalar):
+            return element
+        is_rounded = rounds_scalars or (isinstance(operand, te.Tensor) and operand.ndim)
+        return scalar(element, dtype if is_rounded else wide).astype(wide)
 
     return te.elementwise(lambda *elements: function(*map(convert, operands, elements)), *operands, name=name)
 
 
-def _arithmetic(names: str, function: Callable[..., Any]) -> None:
+def _arithmetic(names: str, function: Callable[..., Any], rounds_scalars: bool = True) -> None:
     """Enters a function of elements that works in the dtype of its result."""
-    converts(names)(lambda out, *operands: _map(function, out.dtype, operands, names.split()[0].partition(".")[0]))
+    name = names.split()[0].partition(".")[0]
+    converts(names)(lambda out, *operands: _map(function, out.dtype, operands, name, rounds_scalars))
 
 
-def common_dtype(a: Any, b: Any) -> str:
+def _common_dtype(a: Any, b: Any) -> str:
     """The dtype in which PyTorch compares two tensors or scalars."""
 
     def stand_in(x: Any) -> Any:
@@ -43,7 +47,7 @@ def common_dtype(a: Any, b: Any) -> str:
 def _comparison(name: str) -> None:
     @converts(f"{name}.Tensor {name}.Scalar")
     def compare(out: Result, a: te.Tensor, b: Any) -> te.Tensor:
-        dtype = common_dtype(a, b)
+        dtype = _common_dtype(a, b)
         right = b.astype(dtype) if isinstance(b, te.Tensor) else scalar(b, dtype)
         return te.elementwise(getattr(operator, name), a.astype(dtype), right, name=name)
 
@@ -93,8 +97,8 @@ _arithmetic("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar", operat
 _arithmetic("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar", operator.rshift)
 _arithmetic("add.Tensor add.Scalar", lambda a, b, alpha: a + _scaled(b, alpha))
 _arithmetic("sub.Tensor sub.Scalar", lambda a, b, alpha: a - _scaled(b, alpha))
-_arithmetic("mul.Tensor mul.Scalar", operator.mul)
-_arithmetic("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", _divide)
+_arithmetic("mul.Tensor mul.Scalar", operator.mul, rounds_scalars=False)
+_arithmetic("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", _divide, rounds_scalars=False)
 _arithmetic("fmod.Tensor fmod.Scalar", te.truncmod)
 _arithmetic("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", te.floormod)
 _arithmetic("pow.Tensor_Tensor pow.Scalar", te.power)
@@ -108,7 +112,7 @@ _arithmetic("sign", lambda x: (x > 0).astype("int8") - (x < 0).astype("int8"))
 _arithmetic("clamp clamp.Tensor hardtanh", _clamp)
 _arithmetic("fmax", _ignoring_nan(te.maximum))
 _arithmetic("fmin", _ignoring_nan(te.minimum))
-_arithmetic("elu", _elu)
+_arithmetic("elu", _elu, rounds_scalars=False)
 
 converts("relu")(lambda out, x: topi.nn.relu(x))
 converts("silu")(lambda out, x: topi.nn.silu(x))
@@ -136,6 +140,6 @@ def _cast(out: Result, x: te.Tensor) -> te.Tensor:
 
 @converts("isin.Tensor_Tensor")
 def _isin(out: Result, x: te.Tensor, values: te.Tensor, assume_unique: bool, invert: bool) -> te.Tensor:
-    dtype = common_dtype(x, values)
+    dtype = _common_dtype(x, values)
     found = topi.isin(x.astype(dtype), values.astype(dtype))
     return ~found if invert else found

@@ -33,9 +33,6 @@ def _arange(out: Result, start: Any, end: Any, step: Any) -> te.Tensor:
     return te.compute(out.shape, lambda i: scalar(start, wide) + i.astype(wide) * scalar(step, wide), name="arange")
 
 
-converts("prims::iota")(lambda out, length, start, step, requires_grad: _arange(out, start, None, step))
-
-
 @converts("squeeze.dim squeeze.dims")
 def _squeeze(out: Result, x: te.Tensor, dims: Any) -> te.Tensor:
     sizes = {axis: with_axis(x).shape[axis] for axis in (dims if isinstance(dims, list) else [dims])}
@@ -79,6 +76,16 @@ def _diagonal(out: Result, x: te.Tensor, offset: int, dim1: int, dim2: int) -> t
         return x[[at[axis] if axis in at else next(others) for axis in range(x.ndim)]]
 
     return te.compute(out.shape, element, name="diagonal")
+
+
+@converts("diagonal_scatter")
+def _set_diagonal(out: Result, x: te.Tensor, new: te.Tensor, offset: int, dim1: int, dim2: int) -> te.Tensor:
+    def element(*i: te.Expr) -> te.Expr:
+        others = [at for axis, at in enumerate(i) if axis not in (dim1 % x.ndim, dim2 % x.ndim)]
+        along = i[dim1] if offset >= 0 else i[dim2]
+        return te.if_then_else(i[dim2] - i[dim1] == offset, new[(*others, along)].astype(x.dtype), x[i])
+
+    return te.compute(x.shape, element, name="diagonal_scatter")
 
 
 @converts("unfold")

@@ -25,45 +25,42 @@ def _whole(rounding: Callable[[te.Expr], te.Expr]) -> Callable[[te.Expr], te.Exp
     return lambda x: rounding(x).astype("int64")
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: function
-    for names, function in {
-        "Add": _fold(operator.add),
-        "Mul": _fold(operator.mul),
-        "Max": _fold(te.maximum),
-        "Min": _fold(te.minimum),
-        "Abs": abs,
-        "Identity": operator.pos,
-        "FloorDiv CleanDiv": operator.floordiv,
-        "CeilDiv": lambda a, b: -(-a // b),
-        "Mod PythonMod": operator.mod,
-        "PowByNatural": te.power,
-        "Pow": lambda a, b: te.power(_real(a) if te.is_float(b.dtype) or te.same_size(b < 0, 1) else a, b),
-        "FloatPow": lambda a, b: te.power(_real(a), b),
-        "IntTrueDiv FloatTrueDiv": lambda a, b: _real(a) / b,
-        "OpaqueUnaryFn_sqrt": lambda x: te.sqrt(_real(x)),
-        "ToFloat": _real,
-        "TruncToFloat": te.trunc,
-        "floor FloorToInt": _whole(te.floor),
-        "ceiling CeilToInt": _whole(te.ceil),
-        "TruncToInt": _whole(te.trunc),
-        "RoundToInt": _whole(te.round),
-        "Equality": operator.eq,
-        "Unequality": operator.ne,
-        "StrictLessThan": operator.lt,
-        "LessThan": operator.le,
-        "StrictGreaterThan": operator.gt,
-        "GreaterThan": operator.ge,
-        "And": te.all,
-        "Or": te.any,
-        "Not": operator.invert,
-        "ExprCondPair": lambda value, condition: (condition, value),
-        "Piecewise": lambda *cases: functools.reduce(
-            lambda rest, case: te.if_then_else(*case, rest), cases[-2::-1], cases[-1][1]
-        ),
-    }.items()
-    for name in names.split()
+_BY_NAMES: dict[str, Callable[..., Any]] = {
+    "Add": _fold(operator.add),
+    "Mul": _fold(operator.mul),
+    "Max": _fold(te.maximum),
+    "Min": _fold(te.minimum),
+    "Abs": abs,
+    "Identity": operator.pos,
+    "FloorDiv CleanDiv": operator.floordiv,
+    "CeilDiv": lambda a, b: -(-a // b),
+    "Mod PythonMod": operator.mod,
+    "PowByNatural": te.power,
+    "Pow": lambda a, b: te.power(_real(a) if te.is_float(b.dtype) or te.same_size(b < 0, 1) else a, b),
+    "FloatPow": lambda a, b: te.power(_real(a), b),
+    "IntTrueDiv FloatTrueDiv": lambda a, b: _real(a) / b,
+    "OpaqueUnaryFn_sqrt": lambda x: te.sqrt(_real(x)),
+    "ToFloat": _real,
+    "TruncToFloat": te.trunc,
+    "floor FloorToInt": _whole(te.floor),
+    "ceiling CeilToInt": _whole(te.ceil),
+    "TruncToInt": _whole(te.trunc),
+    "RoundToInt": _whole(te.round),
+    "Equality": operator.eq,
+    "Unequality": operator.ne,
+    "StrictLessThan": operator.lt,
+    "LessThan": operator.le,
+    "StrictGreaterThan": operator.gt,
+    "GreaterThan": operator.ge,
+    "And": te.all,
+    "Or": te.any,
+    "Not": operator.invert,
+    "ExprCondPair": lambda value, condition: (condition, value),
+    "Piecewise": lambda *cases: functools.reduce(
+        lambda rest, case: te.if_then_else(*case, rest), cases[-2::-1], cases[-1][1]
+    ),
 }
+_FUNCTIONS = {name: function for names, function in _BY_NAMES.items() for name in names.split()}
 
 
 class Sizes:

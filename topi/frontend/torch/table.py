@@ -24,7 +24,7 @@ IMPLIED_ARGUMENTS = frozenset({"dtype", "layout", "device", "pin_memory", "memor
 
 
 def overload(name: str) -> Any:
-    """The operator called "add.Tensor", "relu" (its default overload) or "prims::iota"."""
+    """The operator called "add.Tensor", "relu" (its default overload) or "prims::convert_element_type"."""
     namespace, _, rest = name.rpartition("::")
     packet, _, variant = rest.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace or "aten"), packet), variant or "default")
@@ -46,9 +46,9 @@ def converts(names: str) -> Callable[[Converter], Converter]:
 
 def scalar(value: Any, dtype: str) -> te.Expr:
     """A number as PyTorch converts it: an integer wraps, and a float that is too large becomes infinite."""
-    if isinstance(value, float) and te.is_integer(dtype):
+    if isinstance(value, te.Expr) or (isinstance(value, float) and te.is_integer(dtype)):
         return te.const(value, dtype)
-    return (te.const(value, "float64" if isinstance(value, float) else "int64")).astype(dtype)
+    return te.const(value, "float64" if isinstance(value, float) else "int64").astype(dtype)
 
 
 def with_axis(x: te.Tensor) -> te.Tensor:

@@ -1,13 +1,11 @@
 """Dtypes and data between PyTorch and NumPy. Both directions share memory."""
 
-import ml_dtypes
 import numpy as np
 import torch
 
 from te import dtypes
 
 _NAMES = {getattr(torch, name): name for name in dtypes.ALL}
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 def dtype_of(dtype: torch.dtype) -> str:
@@ -18,12 +16,12 @@ def dtype_of(dtype: torch.dtype) -> str:
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
     if tensor.dtype is torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(_BFLOAT16)
+        return tensor.view(torch.int16).numpy().view(dtypes.NUMPY["bfloat16"])
     return (tensor.detach() if tensor.requires_grad else tensor).numpy()
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
-    if array.dtype == _BFLOAT16:
+    if array.dtype.kind == "V":  # bfloat16, which NumPy does not count as a float
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
