@@ -1,38 +1,51 @@
-"""Stable orders of rows of integer keys, which sorting and selection are made of.
+"""Sorting and selecting in rows of integer keys.
 
 No method branches on a key, so no input is slow.
 """
 
-import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
-
-import numpy as np
+from collections.abc import Sequence
 
 import te
-from topi._indexing import replace
+from topi._lanes import Row, change_rows, fills_lanes
+from topi._radix import Keys, bits_of, radix_order, radix_sort
 from topi.creation import full
 
-Keys = Callable[..., te.Expr]  # the key at an index whose last position runs along the row
-
 _LONGEST_COUNTED_ROW = 160  # keys of 32 bits; comparing all pairs takes as long as the radix passes about here
-_SHORTEST_WIDE_DIGIT_ROW = 1 << 13  # long enough to pay for 2048 counters per pass
-_BATCH = 4  # items that are read together
+_LONGEST_NETWORK_ROW = 1 << 13  # keys of 32 bits; likewise for a sorting network
+_LONGEST_UNBLOCKED_ROW = 256  # inserting every key of such a row costs no more than picking blocks
+_MOST_INSERTED = 8  # keys that are held in registers, with their positions
 
 
-def _bits(dtype: str) -> int:
-    return 16 if dtype == "bfloat16" else np.dtype(dtype).itemsize * 8
-
-
-def sort_key(x: te.Expr, is_ascend: bool) -> te.Expr:
-    """A signed integer that orders as `x` should. NaN is above every number, and the two zeros are equal."""
-    dtype = f"int{_bits(x.dtype)}"
+def _signed(x: te.Expr) -> te.Expr:
+    """A signed integer for each bit pattern, in the order of the values."""
+    dtype = f"int{bits_of(x.dtype)}"
     if te.is_float(x.dtype):
-        bits, highest = te.reinterpret(dtype, x), te.max_value(dtype)
-        key = te.if_then_else(te.isnan(x), highest, te.if_then_else(bits < 0, te.min_value(dtype) - bits, bits))
-    else:
-        key = x.astype(dtype) ^ te.min_value(dtype) if x.dtype.startswith("u") else x.astype(dtype)
+        bits = te.reinterpret(dtype, x)
+        return te.if_then_else(bits < 0, bits ^ te.max_value(dtype), bits)
+    return x.astype(dtype) ^ te.min_value(dtype) if x.dtype.startswith("u") else x.astype(dtype)
+
+
+def sort_key(x: te.Expr, is_ascend: bool, are_zeros_equal: bool = True) -> te.Expr:
+    """A signed integer that orders as `x` should. NaN is above every number."""
+    key = _signed(x)
+    if te.is_float(x.dtype):
+        number = key - (key >> (bits_of(x.dtype) - 1)) if are_zeros_equal else key
+        key = te.if_then_else(te.isnan(x), te.max_value(key.dtype), number)
     return key if is_ascend else ~key
+
+
+def from_key(key: te.Expr, dtype: str, is_ascend: bool) -> te.Expr:
+    """The inverse of a `sort_key` that tells the two zeros apart."""
+    key = key if is_ascend else ~key
+    if te.is_float(dtype):
+        return te.reinterpret(dtype, te.if_then_else(key < 0, key ^ te.max_value(key.dtype), key))
+    return (key ^ te.min_value(key.dtype) if dtype.startswith("u") else key).astype(dtype)
+
+
+def _is_short(keys: te.Tensor, longest: int) -> bool:
+    """Narrow keys take fewer radix passes, so other methods give way sooner."""
+    length = keys.shape[-1]
+    return isinstance(length, int) and length <= longest * min(bits_of(keys.dtype), 32) // 32
 
 
 def _order_by_counting(keys: te.Tensor) -> te.Tensor:
@@ -49,66 +62,88 @@ def _order_by_counting(keys: te.Tensor) -> te.Tensor:
     return te.scatter(empty, keys.shape, lambda *i: ((*i[:-1], places[i]), i[-1]), "set", name="order")
 
 
-def _order_by_radix(shape: te.Shape, key: Keys, bits: int) -> te.Tensor:
-    """A radix sort from the lowest digit up. An item holds 32 bits of a key above the key's position."""
-    length = shape[-1]
-    width = 11 if bits >= 32 and isinstance(length, int) and length >= _SHORTEST_WIDE_DIGIT_ROW else 8
-    passes = math.ceil(min(bits, 32) / width)
-
-    def digit(item: te.Expr, number: te.Expr | int) -> te.Expr:
-        return (item >> te.const(32 + number * width, "uint64")) & ((1 << width) - 1)
-
-    def batches(b: te.Builder, items: te.Array, side: te.Expr) -> Iterator[list[te.Expr]]:
-        """Loops over the items, reading several before any is used: a read may have to wait for earlier writes."""
-        with b.for_range(length // _BATCH) as i:
-            yield [b.let(items[side, i * _BATCH + n], "item") for n in range(_BATCH)]
-        with b.for_range(length // _BATCH * _BATCH, length) as i:
-            yield [b.let(items[side, i], "item")]
-
-    def sort_items(b: te.Builder, items: te.Array, side: te.Array) -> None:
-        """Sort `items[side]`. Each pass moves them to the other side."""
-        counts = b.array((passes, 1 << width), "uint32", name="counts")
-        for batch in batches(b, items, b.let(side.value & 1, "source")):
-            for item, each in itertools.product(batch, range(passes)):
-                counts[each, digit(item, each)] += 1
-        with b.for_range(passes, name="number") as number:
-            source = b.let(side.value & 1, "source")
-            with b.if_scope(te.all(length > 0, counts[number, digit(items[source, 0], number)] != length)):
-                total = b.variable(0, "uint32", name="total")
-                with b.for_range(1 << width, name="digit") as value:
-                    held = b.let(counts[number, value], "held")
-                    counts[number, value] = total.value
-                    total.value += held
-                for batch in batches(b, items, source):
-                    places = []
-                    for item in batch:
-                        places.append(b.let(counts[number, digit(item, number)], "place"))
-                        counts[number, digit(item, number)] = places[-1] + 1
-                    for item, place in zip(batch, places):
-                        items[1 - source, place] = item
-                side.value = 1 - source
-
-    def sort_row(b: te.Builder, out: te.Array, *row: te.Expr) -> None:
-        items, side = b.array((2, length), "uint64", name="items"), b.variable(0, name="side")
-        for shift in range(0, bits, 32):
-            with b.for_range(length) as i:
-                at = items[side.value & 1, i].astype("uint32") if shift else i
-                unsigned = key(*row, at).astype(f"uint{bits}") ^ (1 << (bits - 1))
-                items[side.value & 1, i] = unsigned.astype("uint64") >> shift << 32 | at.astype("uint64")
-            sort_items(b, items, side)
-        with b.for_range(length) as i:
-            out[(*row, i)] = items[side.value & 1, i]
-
-    return te.program(full(shape, "int32", 0), shape[:-1], sort_row, name="order")
-
-
 def order(shape: Sequence[te.Size], key: Keys) -> te.Tensor:
     """The int32 positions that put each row in rising order. Equal keys keep their order."""
     keys = te.compute(shape, key, name="key")
-    length, bits = keys.shape[-1], _bits(keys.dtype)
-    if isinstance(length, int) and length <= _LONGEST_COUNTED_ROW * min(bits, 32) // 32:
+    if _is_short(keys, _LONGEST_COUNTED_ROW):
         return _order_by_counting(keys)
-    return _order_by_radix(keys.shape, key, bits)
+    return radix_order(keys.shape, key, keys.dtype)
+
+
+def _sort_by_network(shape: Sequence[te.Size], key: Keys) -> Keys:
+    """Batcher's bitonic sort, on eight keys at a time, which go through three of its steps in registers.
+
+    A step orders the keys at `n` and `n ^ mask`. Repeating one is harmless, so the last three of a merge may overlap
+    those before. Every step moves the larger key up, so the padding stays where it is.
+    """
+    length = shape[-1]
+    assert isinstance(length, int)
+    levels = max((length - 1).bit_length(), 3)
+
+    def padded(*i: te.Expr) -> list[te.Expr]:
+        value = key(*i)
+        return [te.if_then_else(i[-1] < length, value, te.max_value(value.dtype))]
+
+    def sort_row(b: te.Builder, row: Row) -> None:
+        def sweep(stride: te.Size, *masks: int) -> None:
+            with b.for_range((length - 1) // (8 * stride) + 1, name="block") as block, b.for_range(stride) as i:
+                mirrored = stride - 1 - i if masks[0] == 7 else i
+                places = [(8 * block + n) * stride + (i if n < 4 else mirrored) for n in range(8)]
+                held = [b.let(row[place][0], "key") for place in places]
+                for mask in masks:
+                    picks = [te.minimum if n < n ^ mask else te.maximum for n in range(8)]
+                    held = [b.let(pick(held[n], held[n ^ mask]), "key") for n, pick in enumerate(picks)]
+                for place, value in zip(places, held):
+                    row[place] = [value]
+
+        sweep(1, 1, 3, 1, 7, 2, 1)
+        with b.for_range(1, levels - 2, name="merge") as merge:
+            sweep(1 << merge, 7, 2, 1)
+            with b.for_range(1, (merge + 5) // 3, name="round") as number:
+                sweep(1 << te.maximum(merge - 3 * number, 0), 4, 2, 1)
+
+    result = change_rows((*shape[:-1], 1 << levels), padded, sort_row, "sorted")
+    return lambda *i: result(*i)[0]
+
+
+def sorted_keys(shape: Sequence[te.Size], key: Keys) -> Keys:
+    """The keys of each row in rising order, which cost less to find than their positions."""
+    keys = te.compute(shape, key, name="key")
+    if fills_lanes(shape[:-1]) and _is_short(keys, _LONGEST_NETWORK_ROW):
+        return _sort_by_network(shape, key)
+    if _is_short(keys, _LONGEST_COUNTED_ROW):
+        positions = _order_by_counting(keys)
+        return lambda *i: keys[(*i[:-1], positions[i])]
+    return radix_sort(keys)
+
+
+def _first_by_insertion(shape: Sequence[te.Size], key: Keys, k: int) -> te.Tensor:
+    """Each key is put among the best `k` so far. They come last first and win ties, even with the highest key."""
+    *rows, length = shape
+    keys = te.compute((length, *rows), lambda *i: key(*i[1:], i[0]), name="key")  # so that rows can share a vector
+
+    def select(b: te.Builder, out: te.Array, *row: te.Expr) -> None:
+        best = [b.variable(te.max_value(keys.dtype), name="best") for _ in range(k)]
+        places = [b.variable(0, "int32", name="place") for _ in range(k)]
+        with b.for_range(length) as step:
+            at = length - 1 - step
+            new, place = b.let(keys[(at, *row)], "new"), at.astype("int32")
+            wins = [b.let(new <= each.value, "wins") for each in best]
+            for held, value in ((best, new), (places, place)):
+                for n in reversed(range(k)):
+                    kept = te.if_then_else(wins[n], value, held[n].value)
+                    held[n].value = te.if_then_else(wins[n - 1], held[n - 1].value, kept) if n else kept
+        for n, place in enumerate(places):
+            out[(n, *row)] = place.value
+
+    return te.program(full((k, *rows), "int32", 0), rows, select, name="first")
+
+
+def _first(shape: Sequence[te.Size], key: Keys, k: int) -> Keys:
+    if k > _MOST_INSERTED:
+        return order(shape, key)
+    positions = _first_by_insertion(shape, key, k)
+    return lambda *i: positions[(i[-1], *i[:-1])]
 
 
 def smallest(shape: Sequence[te.Size], key: Keys, k: te.Size) -> Keys:
@@ -120,8 +155,10 @@ def smallest(shape: Sequence[te.Size], key: Keys, k: te.Size) -> Keys:
     if not isinstance(k, int):
         return order(shape, key)
     block = 1 << ((length // max(k, 1)).bit_length() // 2) if isinstance(length, int) else 32
-    if isinstance(length, int) and 3 * (length // block + k + k * block) >= 2 * length:  # little would be saved
-        return order(shape, key)
+    if isinstance(length, int):
+        saves_little = 3 * (length // block + k + k * block) >= 2 * length
+        if saves_little or (k <= _MOST_INSERTED and length <= _LONGEST_UNBLOCKED_ROW):
+            return _first(shape, key, k)
 
     def padded(row: Sequence[te.Expr], at: te.Expr) -> te.Expr:
         value = key(*row, at)
@@ -130,12 +167,12 @@ def smallest(shape: Sequence[te.Size], key: Keys, k: te.Size) -> Keys:
     j = te.reduce_axis((0, block), name="j")
     blocks = (*rows, te.maximum((length + block - 1) // block, k))
     minima = te.compute(blocks, lambda *i: te.min(padded(i[:-1], i[-1] * block + j), axis=j), name="minima")
-    best = order(blocks, minima)
+    best = _first(blocks, minima, k)
     in_place = order((*rows, k), best)  # candidates stand in their first order, which then settles ties
-    chosen = te.compute((*rows, k), lambda *i: best[replace(i, len(rows), in_place[i])], name="chosen")
+    chosen = te.compute((*rows, k), lambda *i: best(*i[:-1], in_place[i]), name="chosen")
 
     def position(row: Sequence[te.Expr], candidate: te.Expr) -> te.Expr:
         return chosen[(*row, candidate // block)] * block + candidate % block
 
-    winners = order((*rows, k * block), lambda *i: padded(i[:-1], position(i[:-1], i[-1])))
-    return lambda *i: position(i[:-1], winners[i])
+    winners = _first((*rows, k * block), lambda *i: padded(i[:-1], position(i[:-1], i[-1])), k)
+    return lambda *i: position(i[:-1], winners(*i))

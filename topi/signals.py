@@ -1,72 +1,10 @@
-"""Fourier transforms, as products with small matrices of roots of unity."""
+"""Fourier transforms."""
 
-import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
 from topi._checks import Checks
-
-Complex = tuple[te.Expr, te.Expr | None]  # None is an imaginary part that is known to be zero
-Signal = Callable[..., Complex]  # the value at an index whose last position is time or frequency
-
-_LONGEST_DIRECT = 32  # a longer transform is split where its length has a factor
-_LONGEST_TABULATED = 1024  # a longer one reads its matrix from one row of roots
-
-
-def _stored(shape: Sequence[te.Size], signal: Signal, name: str) -> Signal:
-    real = te.compute(shape, lambda *i: signal(*i)[0], name=f"{name}.re")
-    imaginary = te.compute(shape, lambda *i: signal(*i)[1], name=f"{name}.im")
-    return lambda *i: (real[i], imaginary[i])
-
-
-def _times(a: Complex, b: Complex) -> Complex:
-    if a[1] is None:
-        return a[0] * b[0], a[0] * b[1]
-    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
-
-
-def _roots(shape: Sequence[te.Size], period: te.Size, sign: int, dtype: str) -> Signal:
-    """`exp(sign * 2 pi i * j * k / period)` at `(j, k)`. The tables read no input, so they are computed once."""
-
-    def root(power: te.Expr) -> Complex:
-        angle = sign * 2 * math.pi * power.astype("float64") / te.const(period, "float64")
-        return te.cos(angle).astype(dtype), te.sin(angle).astype(dtype)
-
-    size = math.prod(shape)  # type: ignore[type-var]
-    if isinstance(size, int) and size <= _LONGEST_TABULATED**2:
-        return _stored(shape, lambda j, k: root(j * k % period), "roots")
-    row = _stored((period,), root, "roots")
-    return lambda j, k: row(j * k % period)
-
-
-def _radix(length: te.Size) -> int | None:
-    """The factor to split off a transform: the one nearest to 8."""
-    if not isinstance(length, int) or length <= _LONGEST_DIRECT:
-        return None
-    factors = [factor for factor in range(2, math.isqrt(length) + 1) if length % factor == 0]
-    return min(factors, key=lambda factor: abs(math.log2(factor) - 3), default=None)
-
-
-def _transform(shape: Sequence[te.Size], signal: Signal, sign: int, dtype: str) -> Signal:
-    """The unscaled transform along the last axis, by Cooley and Tukey's splitting."""
-    *batch, length = shape
-    radix = _radix(length)
-    size = radix or length
-    matrix, j = _roots((size, size), size, sign, dtype), te.reduce_axis((0, size), name="j")
-
-    def summed(value: Complex, frequency: te.Expr) -> Complex:
-        real, imaginary = _times(value, matrix(j, frequency))
-        return te.sum(real, axis=j), te.sum(imaginary, axis=j)
-
-    if radix is None:
-        return _stored(shape, lambda *i: summed(signal(*i[:-1], j), i[-1]), "spectrum")
-    rest = length // radix
-    folded, twiddles = (*batch, radix, rest), _roots((radix, rest), length, sign, dtype)
-    columns = _stored(folded, lambda *i: summed(signal(*i[:-2], j * rest + i[-1]), i[-2]), "columns")
-    turned = _stored(folded, lambda *i: _times(columns(*i), twiddles(*i[-2:])), "turned")
-    rows = _transform(folded, turned, sign, dtype)
-    return lambda *i: rows(*i[:-1], i[-1] % radix, i[-1] // radix)
+from topi._fourier import Complex, transform
 
 
 def dft(re_data: te.Tensor, im_data: te.Tensor, inverse: bool) -> list[te.Tensor]:
@@ -79,8 +17,8 @@ def dft(re_data: te.Tensor, im_data: te.Tensor, inverse: bool) -> list[te.Tensor
     check.shape("im_data", re_data.shape)
     shape, dtype = re_data.shape, te.result_type(re_data, im_data, 1.0)
     wide = te.accumulator_dtype(dtype)
-    spectrum = _transform(
-        shape, lambda *i: (re_data[i].astype(wide), im_data[i].astype(wide)), 1 if inverse else -1, wide
+    spectrum = transform(
+        shape, lambda *i: Complex(re_data[i].astype(wide), im_data[i].astype(wide)), 1 if inverse else -1, wide
     )
     scale = 1 / te.const(shape[-1] if inverse else 1, wide)
     return [
@@ -128,9 +66,9 @@ def stft(
     weights = te.compute((size,), weight, name="weights")
 
     def windowed(*i: te.Expr) -> Complex:
-        return data[(*i[:-2], i[-2] * hop + i[-1])].astype(wide) * weights[i[-1]], None
+        return Complex(data[(*i[:-2], i[-2] * hop + i[-1])].astype(wide) * weights[i[-1]], te.const(0, wide))
 
-    spectrum = _transform((*batch, frames, size), windowed, -1, wide)
+    spectrum = transform((*batch, frames, size), windowed, -1, wide)
 
     def element(*i: te.Expr) -> te.Expr:
         return te.if_then_else(i[-1] == 0, *spectrum(*i[:-3], i[-2], i[-3])).astype(dtype)

@@ -1,11 +1,13 @@
 """Sorting, selecting and searching. Sorts are stable, and NaN counts as larger than every number."""
 
+from collections.abc import Callable
 from typing import Any
 
 import te
 from topi._checks import Checks
 from topi._indexing import count, insert, position_dtype, ravel, replace
-from topi._ordering import Keys, order, smallest, sort_key
+from topi._ordering import from_key, order, smallest, sort_key, sorted_keys
+from topi._radix import Keys
 from topi.creation import full
 from topi.reshaping import flatten
 
@@ -22,27 +24,31 @@ class _Rows:
         self.shape = (*replace(data.shape, self.axis), self.length)
         check.index_dtype("int32", self.length - 1)
 
+    def element(self, *i: te.Expr) -> te.Expr:
+        return self.data[insert(i[:-1], self.axis, i[-1])]
+
     def key(self, *i: te.Expr) -> te.Expr:
-        return sort_key(self.data[insert(i[:-1], self.axis, i[-1])], self.is_ascend)
+        return sort_key(self.element(*i), self.is_ascend)
 
-    def _result(self, positions: Keys, length: te.Size, element: Keys) -> te.Tensor:
-        def at(*i: te.Expr) -> te.Expr:
-            return element(i, positions(*replace(i, self.axis), i[self.axis]))
-
-        return self.check.done(te.compute(replace(self.data.shape, self.axis, length), at, name=self.check.name))
+    def result(self, length: te.Size, element: Callable[..., te.Expr]) -> te.Tensor:
+        """Rows of `length`, back along the axis that they came from."""
+        shape = replace(self.data.shape, self.axis, length)
+        rows = te.compute(shape, lambda *i: element(*replace(i, self.axis), i[self.axis]), name=self.check.name)
+        return self.check.done(rows)
 
     def values(self, positions: Keys, length: te.Size) -> te.Tensor:
-        return self._result(positions, length, lambda i, position: self.data[replace(i, self.axis, position)])
+        return self.result(length, lambda *i: self.element(*i[:-1], positions(*i)))
 
     def indices(self, positions: Keys, length: te.Size, dtype: Any) -> te.Tensor:
         name = self.check.index_dtype(dtype, self.length - 1)
-        return self._result(positions, length, lambda _, position: position.astype(name))
+        return self.result(length, lambda *i: positions(*i).astype(name))
 
 
 def sort(data: te.Tensor, axis: int = -1, is_ascend: Any = 1) -> te.Tensor:
-    """The elements in rising or falling order along `axis`. NaN counts as larger than every number."""
+    """The elements in rising or falling order along `axis`. NaN is above every number, and 0.0 above -0.0."""
     rows = _Rows(Checks("sort", data=data), data, axis, is_ascend)
-    return rows.values(order(rows.shape, rows.key), rows.length)
+    keys = sorted_keys(rows.shape, lambda *i: sort_key(rows.element(*i), rows.is_ascend, are_zeros_equal=False))
+    return rows.result(rows.length, lambda *i: from_key(keys(*i), data.dtype, rows.is_ascend))
 
 
 def argsort(

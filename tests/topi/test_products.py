@@ -65,11 +65,19 @@ def test_einsum_contracts_the_cheapest_pair_first():
 
 
 @pytest.mark.parametrize(
-    "length, inverse, symbolic",
-    [(1, False, []), (37, True, [37]), (60, True, [3]), (512, False, []), (1031, False, [])],
+    "shape, inverse, symbolic",
+    [
+        ((3, 1), False, []),
+        ((3, 37), True, [37]),
+        ((3, 60), True, [3]),
+        ((3, 512), False, []),
+        ((3, 1031), False, []),
+        ((9, 2, 70), False, []),
+        ((8, 44), True, []),
+    ],
 )
-def test_dft(length, inverse, symbolic):
-    real, imaginary = normal((3, length)), normal((3, length), 1)
+def test_dft(shape, inverse, symbolic):
+    real, imaginary = normal(shape), normal(shape, 1)
     want = (np.fft.ifft if inverse else np.fft.fft)(real + 1j * imaginary)
     check(lambda a, b: topi.dft(a, b, inverse), [real, imaginary], [want.real, want.imag], 5e-6, symbolic)
 

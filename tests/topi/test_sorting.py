@@ -1,4 +1,4 @@
-"""Sorting, selecting and searching. The lengths reach each method: counting, narrow and wide digits, and blocks."""
+"""Sorting, selecting and searching. The lengths reach each method: counting, digits, networks, insertion, blocks."""
 
 import numpy as np
 import pytest
@@ -51,6 +51,10 @@ def stable_order(x, axis=-1, is_ascend=True):
         ("uint64", (170, 2), 0, False, [170]),
         ("int32", (2, 0), 1, True, [0]),
         ("int32", (0, 1), 1, True, []),
+        ("float32", (11, 1031), 1, False, []),
+        ("float16", (5, 8, 2), 0, True, []),
+        ("uint32", (3, 70), 1, True, [3]),
+        ("float64", (9001,), 0, False, []),
     ],
 )
 def test_sort_and_argsort(dtype, shape, axis, is_ascend, symbolic):
@@ -60,6 +64,12 @@ def test_sort_and_argsort(dtype, shape, axis, is_ascend, symbolic):
     check(
         lambda x: [topi.sort(x, axis, is_ascend), topi.argsort(x, None, axis, is_ascend)], [x], want, symbolic=symbolic
     )
+
+
+@pytest.mark.parametrize("shape", [(1, 6), (9, 6), (1, 600)])
+def test_sort_keeps_the_signs_of_zeros(shape):
+    x = np.resize(np.float32([0.0, -0.0]), shape)
+    assert_same(np.signbit(run(topi.sort, x)), np.broadcast_to(np.arange(shape[1]) < shape[1] // 2, shape))
 
 
 def test_digits_that_all_keys_share_are_skipped():
@@ -77,6 +87,8 @@ def test_argsort_of_the_valid_elements():
     [
         ("float32", (3, 19), 7, -1, False, []),
         ("float32", (2, 1003), 10, 1, False, []),
+        ("float32", (9, 1003), 8, 1, True, []),
+        ("uint8", (2, 40), 12, 1, False, []),
         ("int8", (301, 2), 1, 0, True, []),
         ("float64", (2, 70), 5, 1, True, [70]),
         ("int32", (2, 9), 0, 1, False, []),
@@ -90,7 +102,7 @@ def test_topk(dtype, shape, k, axis, is_ascend, symbolic):
 
 
 def test_topk_never_picks_its_own_padding():
-    x = np.full(67, -128, "int8")
+    x = np.full(267, -128, "int8")
     check(lambda x: topi.topk(x, 3, ret_type="indices", dtype="int32"), [x], np.int32([0, 1, 2]))
 
 

@@ -1,0 +1,159 @@
+"""The fast Fourier transform: butterflies on many rows at once, after a long row has been folded into many."""
+
+import cmath
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import te
+from topi._lanes import Row, change_rows, fills_lanes
+
+_RADICES = (4, 2, 3, 5, 7)
+_LONGEST_DIRECT = 32  # a longer transform is folded where its length has a factor
+_LONGEST_UNFOLDED = 4096  # longer rows, side by side, outgrow the cache
+_LONGEST_TABULATED = 1024  # a longer direct transform reads its matrix from one row of roots
+
+
+class Complex(NamedTuple):
+    real: Any
+    imag: Any
+
+    def plus(self, other: "Complex") -> "Complex":
+        return Complex(self.real + other.real, self.imag + other.imag)
+
+    def minus(self, other: "Complex") -> "Complex":
+        return Complex(self.real - other.real, self.imag - other.imag)
+
+    def times(self, other: "Complex") -> "Complex":
+        return Complex(self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real)
+
+    def plus_scaled(self, other: "Complex", factor: float) -> "Complex":
+        return Complex(self.real + other.real * factor, self.imag + other.imag * factor)
+
+    def quarter_turn(self, sign: int) -> "Complex":
+        return Complex(-self.imag, self.real) if sign > 0 else Complex(self.imag, -self.real)
+
+
+Signal = Callable[..., Complex]  # the value at an index whose last position is time or frequency
+
+
+def _stored(shape: Sequence[te.Size], signal: Signal, name: str) -> Signal:
+    real = te.compute(shape, lambda *i: signal(*i).real, name=f"{name}.re")
+    imag = te.compute(shape, lambda *i: signal(*i).imag, name=f"{name}.im")
+    return lambda *i: Complex(real[i], imag[i])
+
+
+def _roots(period: te.Size, sign: int, dtype: str) -> Signal:
+    """`exp(sign * 2 pi i * k / period)` at `k`."""
+    if isinstance(period, int):
+        angles = np.linspace(0, sign * 2 * math.pi, period, endpoint=False)
+        real, imag = (te.constant(part(angles).astype(dtype), name="roots") for part in (np.cos, np.sin))
+        return lambda k: Complex(real[k], imag[k])
+
+    def root(k: te.Expr) -> Complex:
+        angle = sign * 2 * math.pi * k.astype("float64") / te.const(period, "float64")
+        return Complex(te.cos(angle).astype(dtype), te.sin(angle).astype(dtype))
+
+    return _stored((period,), root, "roots")
+
+
+def _powers(shape: tuple[te.Size, te.Size], period: te.Size, sign: int, dtype: str) -> Signal:
+    """The root `j * k` at `(j, k)`. A table reads no input, so it is computed once."""
+    roots, size = _roots(period, sign, dtype), shape[0] * shape[1]
+
+    def power(j: te.Expr, k: te.Expr) -> Complex:
+        return roots(j * k % period)
+
+    return _stored(shape, power, "powers") if isinstance(size, int) and size <= _LONGEST_TABULATED**2 else power
+
+
+def _butterfly(x: Sequence[Complex], sign: int) -> list[Complex]:
+    """The transform of 2, 4 or an odd number of values, written out."""
+    if len(x) == 2:
+        return [x[0].plus(x[1]), x[0].minus(x[1])]
+    if len(x) == 4:
+        even, odd = _butterfly(x[::2], sign), _butterfly(x[1::2], sign)
+        low, high = _butterfly([even[0], odd[0]], sign), _butterfly([even[1], odd[1].quarter_turn(sign)], sign)
+        return [low[0], high[0], low[1], high[1]]
+    # The values j and -j meet conjugate roots, and so do the results k and -k.
+    half, result = range(1, len(x) // 2 + 1), list(x)
+    for k in half:
+        result[0] = result[0].plus(x[k].plus(x[-k]))
+        even_part, odd_part = x[0], Complex(0, 0)
+        for j in half:
+            root = cmath.exp(2j * math.pi * j * k / len(x))
+            even_part = even_part.plus_scaled(x[j].plus(x[-j]), root.real)
+            odd_part = odd_part.plus_scaled(x[j].minus(x[-j]), root.imag)
+        result[k], result[-k] = _butterfly([even_part, odd_part.quarter_turn(sign)], sign)
+    return result
+
+
+def _radices(length: int) -> list[int] | None:
+    """The sizes of butterflies whose product is `length`, if there are such."""
+    found = []
+    for radix in _RADICES:
+        while length > 1 and length % radix == 0:
+            found.append(radix)
+            length //= radix
+    return found if length == 1 else None
+
+
+def _by_butterflies(shape: Sequence[te.Size], signal: Signal, sign: int, dtype: str, radices: list[int]) -> Signal:
+    """Decimation in frequency, in place. It leaves each frequency at the position with its digits reversed."""
+    length = math.prod(radices)
+    roots = _roots(length, sign, dtype)
+    strides = [math.prod(radices[n + 1 :]) for n in range(len(radices))]
+
+    def transform_row(b: te.Builder, row: Row) -> None:
+        for radix, stride in zip(radices, strides):
+            blocks = length // (radix * stride)
+            with b.for_range(blocks, name="block") as block, b.for_range(stride, name="j") as j:
+                places = [(block * radix + n) * stride + j for n in range(radix)]
+                values = _butterfly([Complex(*map(b.let, row[place])) for place in places], sign)
+                for n, (place, value) in enumerate(zip(places, values)):
+                    row[place] = value.times(roots(n * j * blocks)) if n and stride > 1 else value
+
+    def position(frequency: te.Expr) -> Any:
+        return sum(
+            frequency // (length // (radix * stride)) % radix * stride for radix, stride in zip(radices, strides)
+        )
+
+    spectrum = change_rows(shape, signal, transform_row, "spectrum")
+    return lambda *i: Complex(*spectrum(*i[:-1], position(i[-1])))
+
+
+def _folded(shape: Sequence[te.Size], signal: Signal, sign: int, dtype: str, height: int) -> Signal:
+    """Cooley and Tukey's splitting: fold each row into a matrix, and transform its columns and then its rows."""
+    *batch, length = shape
+    width = length // height
+    twiddles = _powers((height, width), length, sign, dtype)
+    columns = transform((*batch, width, height), lambda *i: signal(*i[:-2], i[-1] * width + i[-2]), sign, dtype)
+    matrix = (*batch, height, width)
+    turned = _stored(matrix, lambda *i: columns(*i[:-2], i[-1], i[-2]).times(twiddles(*i[-2:])), "turned")
+    rows = transform(matrix, turned, sign, dtype)
+    return lambda *i: rows(*i[:-1], i[-1] % height, i[-1] // height)
+
+
+def _direct(shape: Sequence[te.Size], signal: Signal, sign: int, dtype: str) -> Signal:
+    length = shape[-1]
+    matrix, j = _powers((length, length), length, sign, dtype), te.reduce_axis((0, length), name="j")
+
+    def summed(*i: te.Expr) -> Complex:
+        return Complex(*[te.sum(part, axis=j) for part in signal(*i[:-1], j).times(matrix(j, i[-1]))])
+
+    return _stored(shape, summed, "spectrum")
+
+
+def transform(shape: Sequence[te.Size], signal: Signal, sign: int, dtype: str) -> Signal:
+    """The unscaled transform along the last axis. `sign` is that of the exponent."""
+    *batch, length = shape
+    if not isinstance(length, int):
+        return _direct(shape, signal, sign, dtype)
+    if fills_lanes(batch) and length <= _LONGEST_UNFOLDED and (radices := _radices(length)):
+        return _by_butterflies(shape, signal, sign, dtype, radices)
+    factors = [factor for factor in range(2, math.isqrt(length) + 1) if length % factor == 0]
+    if length > _LONGEST_DIRECT and factors:
+        return _folded(shape, signal, sign, dtype, factors[-1])
+    return _direct(shape, signal, sign, dtype)
