@@ -5,57 +5,38 @@ from typing import Any
 
 import te
 from topi._checks import Checks
-from topi._indexing import count, ravel
+from topi._indexing import ravel
+from topi._rows import Index, Rows
 from topi.reshaping import reshape
 
 Axes = int | Sequence[int] | None
 
+_BLOCK = 1024  # elements of a long row that argmax reads twice
+
 
 class _Reduction:
-    """The stages of one operator, which all reduce the same axes of `data`."""
+    """The checked arguments of one operator."""
 
     def __init__(self, name: str, data: te.Tensor, axis: Axes, keepdims: bool) -> None:
-        self.check = Checks(name, data=data)
-        self.data = data
-        self.axes = sorted(self.check.axes(axis, data.ndim))
-        self.sizes = [data.shape[axis] for axis in self.axes]
-        self.count = count(self.sizes)
-        self._result_axes = [axis for axis in range(data.ndim) if keepdims or axis not in self.axes]
-
-    def stage(self, reducer: Callable[..., Any], term: Callable[..., Any], name: str | None = None) -> te.Tensor:
-        """The reduction of `term(element, result_index, reduced_index)`."""
-        shape = [1 if axis in self.axes else self.data.shape[axis] for axis in self._result_axes]
-
-        def element(*i: te.Expr) -> te.Expr:
-            k = [te.reduce_axis((0, size), name=f"k{axis}") for axis, size in zip(self.axes, self.sizes)]
-            index = dict(zip(self._result_axes, i)) | dict(zip(self.axes, k))
-            value = term(self.data[[index[axis] for axis in range(self.data.ndim)]], i, k)
-            return reducer(value, axis=k) if k else value
-
-        return te.compute(shape, element, name=name or self.check.name)
+        self.name, self.check, self.data = name, Checks(name, data=data), data
+        self.rows = Rows(data.shape, self.check.axes(axis, data.ndim), keepdims)
+        self.float_dtype = te.result_type(data, 1.0)
 
     def of(self, reducer: Callable[..., Any], dtype: str, name: str | None = None) -> te.Tensor:
-        """The reduction of the elements themselves, converted to `dtype`."""
-        return self.check.done(self.stage(reducer, lambda x, i, k: x.astype(dtype), name))
+        """The reduction of the elements, converted to `dtype`."""
+        return self.check.done(self.rows.reduce(reducer, lambda i: self.data[i].astype(dtype), name or self.name))
 
     def extreme(self, reducer: Callable[..., Any], name: str | None = None) -> te.Tensor:
-        for size in self.sizes:
+        for size in self.rows.sizes:
             self.check.that(size > 0, "cannot reduce an empty axis")
         return self.of(reducer, self.data.dtype, name)
 
-    def float_dtypes(self) -> tuple[str, str]:
-        """The dtype of a floating-point result, and the dtype to compute it in."""
-        dtype = te.result_type(self.data, 1.0)
-        return dtype, te.accumulator_dtype(dtype)
-
-    def mean(self) -> te.Tensor:
-        _, wide = self.float_dtypes()
-        return self.of(te.sum, wide, "total") / te.const(self.count, wide)
+    def as_float(self, index: Index) -> te.Expr:
+        """An element in the dtype in which a floating-point result is computed."""
+        return self.data[index].astype(te.accumulator_dtype(self.float_dtype))
 
     def variance(self, correction: float) -> te.Tensor:
-        mean = self.mean()
-        squares = self.stage(te.sum, lambda x, i, k: (x.astype(mean.dtype) - mean[i]) ** 2, "squares")
-        return squares / te.maximum(te.const(self.count, mean.dtype) - correction, 0)
+        return self.rows.moments(self.as_float, self.name, correction)[1]
 
 
 def total_dtype(dtype: str) -> str:
@@ -97,14 +78,37 @@ def any(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor
 
 def _position(reduction: _Reduction, reducer: Callable[..., Any], select_last_index: bool) -> te.Tensor:
     """Finds the extreme, then where it is: two plain reductions vectorize better than one that carries pairs."""
-    dtype = reduction.check.index_dtype("int32", reduction.count - 1)
+    data, rows = reduction.data, reduction.rows
+    dtype = reduction.check.index_dtype("int32", rows.length - 1)
+    are_rows_contiguous = rows.axes == list(range(data.ndim - len(rows.axes), data.ndim))
+    if are_rows_contiguous and isinstance(rows.length, int) and rows.length > 8 * _BLOCK:
+        return _position_by_blocks(reduction, reducer, select_last_index)
     best = reduction.extreme(reducer, "extreme")
     pick, miss = (te.max, te.min_value(dtype)) if select_last_index else (te.min, te.max_value(dtype))
 
-    def candidate(x: te.Expr, i: Sequence[te.Expr], k: Sequence[te.Expr]) -> te.Expr:
-        return te.if_then_else((x == best[i]) | te.isnan(x), te.const(ravel(k, reduction.sizes), dtype), miss)
+    def candidate(i: Index) -> te.Expr:
+        is_best = (data[i] == best[rows.of(i)]) | te.isnan(data[i])
+        return te.if_then_else(is_best, te.const(ravel(rows.along(i), rows.sizes), dtype), miss)
 
-    return reduction.stage(pick, candidate)
+    return rows.reduce(pick, candidate, reduction.name)
+
+
+def _position_by_blocks(reduction: _Reduction, reducer: Callable[..., Any], select_last_index: bool) -> te.Tensor:
+    """Only the block that holds the extreme is searched. The last block overlaps the one before, so that it is full."""
+    length = reduction.rows.length
+    flat = reshape(reduction.data, (*reduction.rows.shape, length))
+
+    def start(block: te.Expr) -> te.Expr:
+        return te.maximum(te.minimum(block * _BLOCK, length - _BLOCK), 0)
+
+    def position(x: te.Tensor) -> te.Tensor:
+        return _position(_Reduction(reduction.name, x, -1, keepdims=False), reducer, select_last_index)
+
+    batch, j = flat.shape[:-1], te.reduce_axis((0, _BLOCK), name="j")
+    blocks = (*batch, (length + _BLOCK - 1) // _BLOCK)
+    best = position(te.compute(blocks, lambda *i: reducer(flat[(*i[:-1], start(i[-1]) + j)], axis=j), name="extremes"))
+    chosen = te.compute((*batch, _BLOCK), lambda *i: flat[(*i[:-1], start(best[i[:-1]]) + i[-1])], name="block")
+    return te.elementwise(lambda block, at: start(block) + at, best, position(chosen), name=reduction.name)
 
 
 def argmax(data: te.Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False) -> te.Tensor:
@@ -123,28 +127,28 @@ def argmin(data: te.Tensor, axis: Axes = None, keepdims: bool = False, select_la
 def mean(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
     """The mean over `axis`. Integers give float32, and an empty axis gives NaN."""
     reduction = _Reduction("mean", data, axis, keepdims)
-    return reduction.mean().astype(reduction.float_dtypes()[0])
+    return reduction.rows.mean(reduction.as_float, "mean").astype(reduction.float_dtype)
 
 
 def var(data: te.Tensor, axis: Axes = None, keepdims: bool = False, correction: float = 1) -> te.Tensor:
     """The sum of squared distances from the mean, over `count - correction`. The default is PyTorch's; NumPy's is 0."""
     reduction = _Reduction("var", data, axis, keepdims)
-    return reduction.variance(correction).astype(reduction.float_dtypes()[0])
+    return reduction.variance(correction).astype(reduction.float_dtype)
 
 
 def std(data: te.Tensor, axis: Axes = None, keepdims: bool = False, correction: float = 1) -> te.Tensor:
     """The square root of `var`."""
     reduction = _Reduction("std", data, axis, keepdims)
-    return te.sqrt(reduction.variance(correction)).astype(reduction.float_dtypes()[0])
+    return te.sqrt(reduction.variance(correction)).astype(reduction.float_dtype)
 
 
 def logsumexp(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
     """`log(sum(exp(data)))` over `axis`, without overflow on the way. An empty axis gives -inf."""
     reduction = _Reduction("logsumexp", data, axis, keepdims)
-    dtype, wide = reduction.float_dtypes()
-    top = reduction.of(te.max, wide, "top")
+    rows, dtype = reduction.rows, reduction.float_dtype
+    top = rows.reduce(te.max, reduction.as_float, "top")
     shift = te.elementwise(lambda x: te.if_then_else(te.isfinite(x), x, 0), top, name="shift")
-    total = reduction.stage(te.sum, lambda x, i, k: te.exp(x.astype(wide) - shift[i]), "total")
+    total = rows.reduce(te.sum, lambda i: te.exp(reduction.as_float(i) - shift[rows.of(i)]), "total")
     return te.elementwise(lambda t, s: (te.log(t) + s).astype(dtype), total, shift, name="logsumexp")
 
 

@@ -53,6 +53,18 @@ def test_narrow_integers_widen(dtype, wide):
     check(lambda x: [topi.sum(x), topi.prod(x[:3]), topi.cumsum(x), topi.mean(x)], [x], want, 1e-6)
 
 
+def test_argmax_of_rows_long_enough_for_blocks():
+    x = integers((4, 3, 3001), 0, 4, "float32")
+    x[1, 2, [2100, 2999]], x[2, 2, 3000], x[3, 1, [5, 2000]] = 9, 9, NAN  # the first two lie where blocks overlap
+    rows = x.reshape(4, -1)
+    want = [rows.argmax(1).reshape(4, 1, 1), 9002 - rows[:, ::-1].argmax(1), x.argmin()]
+    check(
+        lambda x: [topi.argmax(x, (1, 2), True), topi.argmax(x, (1, 2), False, True), topi.argmin(x)],
+        [x],
+        [np.int32(positions) for positions in want],
+    )
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int8", "bool"])
 def test_argmax_and_argmin_settle_ties(dtype):
     x = integers((3, 5, 19), 0, 4, dtype)

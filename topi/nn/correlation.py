@@ -2,8 +2,8 @@
 
 import te
 from topi._checks import Checks
+from topi._rows import counter, reduce_over
 from topi.nn._precision import widen
-from topi.nn._rows import counter, reduce_over
 from topi.nn._window import Padding, count_windows, make_windows, pad_for, view_of
 
 

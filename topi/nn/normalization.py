@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import te
 from topi._checks import Checks
 from topi._indexing import replace
+from topi._rows import Index, Rows
 from topi.nn._precision import widen
-from topi.nn._rows import Index, Rows
 from topi.nn.padding import pad
 
 Axes = int | Sequence[int]
@@ -105,7 +105,7 @@ def batch_norm(
         checks.tensor(argument, tensor)
         checks.shape(argument, [data.shape[channel]])
     rows = Rows(data.shape, [other for other in range(data.ndim) if other != channel])
-    mean, variance = _moments(checks.name, data, rows) if training else (moving_mean, moving_var)
+    mean, variance = rows.moments(lambda i: widen(data[i]), checks.name) if training else (moving_mean, moving_var)
     standard = _centre_and_scale(checks.name, data, rows, mean, variance, 1e-5 if epsilon is None else epsilon)
     gamma, beta = (gamma if scale or scale is None else None), (beta if center or center is None else None)
     result = _scale_and_shift(checks, data, standard, [channel], gamma=gamma, beta=beta)
@@ -174,11 +174,6 @@ def _checks(name: str, data: te.Tensor) -> Checks:
     return checks
 
 
-def _moments(name: str, data: te.Tensor, rows: Rows) -> tuple[te.Tensor, te.Tensor]:
-    mean = rows.mean(lambda i: widen(data[i]), f"{name}.mean")
-    return mean, rows.mean(lambda i: (widen(data[i]) - mean[rows.of(i)]) ** 2, f"{name}.variance")
-
-
 def _inverse_root(name: str, variance: te.Tensor, epsilon: float) -> te.Tensor:
     return te.elementwise(lambda value: te.rsqrt(widen(value) + epsilon), variance, name=f"{name}.scale")
 
@@ -193,7 +188,7 @@ def _centre_and_scale(
 def _standardize(name: str, data: te.Tensor, axes: list[int], epsilon: float) -> Element:
     """The elements of `data`, brought to mean 0 and variance 1 over `axes`."""
     rows = Rows(data.shape, axes)
-    return _centre_and_scale(name, data, rows, *_moments(name, data, rows), epsilon)
+    return _centre_and_scale(name, data, rows, *rows.moments(lambda i: widen(data[i]), name), epsilon)
 
 
 def _scale_and_shift(

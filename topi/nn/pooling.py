@@ -8,8 +8,8 @@ import te
 from topi._checks import Checks
 from topi._indexing import ravel
 from topi._layout import Coordinates, Layout, Part, View
+from topi._rows import counter, reduce_over
 from topi.nn._precision import widen
-from topi.nn._rows import counter, reduce_over
 from topi.nn._window import (
     Ints,
     Padding,

@@ -3,8 +3,8 @@
 import te
 from topi._checks import Checks
 from topi._indexing import from_end, insert, replace
+from topi._rows import Index, Rows
 from topi.nn._precision import widen
-from topi.nn._rows import Index, Rows
 
 
 def softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
