@@ -1,5 +1,6 @@
 """Reading and replacing slices, triangles and diagonals."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -91,19 +92,6 @@ def _length(start: te.Expr, stop: te.Expr, step: te.Expr) -> te.Expr:
     return -((start - stop) // step)
 
 
-def _overwritten(check: Checks, a: te.Tensor, v: te.Tensor, slices: dict[int, tuple[Any, ...]]) -> te.Tensor:
-    """`a` with `v` in place of the slices, each a first index, a step and a length."""
-
-    def element(*i: te.Expr) -> te.Expr:
-        index, inside = list(i), []
-        for axis, (start, step, length) in slices.items():
-            index[axis] = (i[axis] - start) // step
-            inside += [index[axis] >= 0, index[axis] < length, (i[axis] - start) % step == 0]
-        return te.if_then_else(te.all(*inside), v[index].astype(a.dtype), a[i])
-
-    return check.done(te.compute(a.shape, element, name=check.name))
-
-
 def strided_set(
     a: te.Tensor, v: te.Tensor, begin: te.Tensor, end: te.Tensor, strides: te.Tensor | None = None
 ) -> te.Tensor:
@@ -112,8 +100,14 @@ def strided_set(
     check.rank("v", a.ndim)
     slices = _data_slices(check, a, begin=begin, end=end, strides=strides)
     check.shape("v", (*v.shape[: len(slices)], *a.shape[len(slices) :]))
-    ranges = [(start, step, _length(start, stop, step)) for start, stop, step in slices]
-    return _overwritten(check, a, v, dict(enumerate(ranges)))
+
+    def overwrite(b: te.Builder, out: te.Array, *rest: te.Expr) -> None:
+        bounds = [(b.let(start), b.let(step), b.let(_length(start, stop, step))) for start, stop, step in slices]
+        with contextlib.ExitStack() as loops:
+            index = [loops.enter_context(b.for_range(length)) for _, _, length in bounds]
+            out[(*[start + i * step for i, (start, step, _) in zip(index, bounds)], *rest)] = v[(*index, *rest)]
+
+    return te.program(check.done(a), a.shape[len(slices) :], overwrite, name="strided_set")
 
 
 def slice_scatter(input_tensor: te.Tensor, src: te.Tensor, start: Any, end: Any, step: int, axis: int) -> te.Tensor:
@@ -121,9 +115,15 @@ def slice_scatter(input_tensor: te.Tensor, src: te.Tensor, start: Any, end: Any,
     check = Checks("slice_scatter", input_tensor=input_tensor, src=src)
     axis = check.axis(axis, input_tensor.ndim)
     check.that(check.whole("step", step) != 0, "step must not be 0")
-    part = te.slice_range(slice(start, end, step), input_tensor.shape[axis])
-    check.shape("src", replace(input_tensor.shape, axis, part[2]))
-    return _overwritten(check, input_tensor, src, {axis: part})
+    first, step, length = te.slice_range(slice(start, end, step), input_tensor.shape[axis])
+    check.shape("src", replace(input_tensor.shape, axis, length))
+
+    def element(*i: te.Expr) -> te.Expr:
+        at = (i[axis] - first) // step
+        is_inside = te.all(at >= 0, at < length, (i[axis] - first) % step == 0)
+        return te.if_then_else(is_inside, src[replace(i, axis, at)].astype(input_tensor.dtype), input_tensor[i])
+
+    return check.done(te.compute(input_tensor.shape, element, name="slice_scatter"))
 
 
 def trilu(data: te.Tensor, k: Any, upper: bool) -> te.Tensor:
@@ -170,7 +170,7 @@ def matrix_set_diag(
         padding = te.if_then_else(
             te.if_then_else(offset >= 0, above_right, below_right), width - longest(offset, offset), 0
         )
-        new = diagonal[(*i[:-2], high - offset, along + padding)] if low < high else diagonal[(*i[:-2], along)]
+        new = diagonal[(*i[:-2], *([high - offset, along + padding] if low < high else [i[-2] + min(low, 0)]))]
         return te.if_then_else(te.all(offset >= low, offset <= high), new.astype(data.dtype), data[i])
 
     return check.done(te.compute(data.shape, element, name="matrix_set_diag"))
