@@ -113,7 +113,7 @@ def functions(rows, cols):
         lambda x: x.view(np.int32).copy(),
     )
     for target in ALL:
-        twins = methodcaller("to", getattr(torch, target)), methodcaller("astype", np.dtype(target))
+        twins = methodcaller("to", getattr(torch, target)), methodcaller("astype", target)
         sources = ALL[1:] if target == "float32" else SINGLE
         yield Case(f"cast/{target}", [above_zero], lambda x, to=target: topi.cast(x, to), *twins, sources)
 

@@ -68,13 +68,13 @@ def gathers(rows, cols):
         "unravel_index",
         [indices(rows * cols, n), fixed([rows, cols])],
         topi.unravel_index,
-        numpy=lambda i, shape: np.array(np.divmod(i, shape[1])),
+        numpy=lambda i, shape: np.array(np.unravel_index(i, shape)),
     )
     yield Case(
         "sparse_reshape",
         [indices(rows, n, 2), fixed([rows, cols]), fixed([cols, rows])],
         lambda *xs: topi.sparse_reshape(*xs, (n, 2), (2,)),
-        numpy=lambda i, old, new: (np.stack(np.divmod(i[:, 0] * old[1] + i[:, 1], new[1]), 1), new.copy()),
+        numpy=lambda i, old, new: (np.stack(np.unravel_index(np.ravel_multi_index(i.T, old), new), 1), new.copy()),
     )
 
 
