@@ -136,7 +136,9 @@ class Substitution(Rewriter):
 
     def __init__(self, replacements: Mapping[Node, Node]) -> None:
         involved = frozenset().union(*[node.free for node in replacements])
-        super().__init__(None, lambda node: not involved.isdisjoint(node.free))
+        # A reduction over its own axes alone has nothing free to be found by.
+        is_hidden = any(type(node) is Reduce and not node.free for node in replacements)
+        super().__init__(None, None if is_hidden else lambda node: not involved.isdisjoint(node.free))
         self.replacements = replacements
         self.done.update(replacements)
 
