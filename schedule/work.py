@@ -105,8 +105,9 @@ def _statement_loops(domain: Domain, body: Body) -> Iterator[tuple[Domain, Seque
 
 
 def _with_reductions(domain: Domain, roots: Sequence[Node]) -> Iterator[tuple[Domain, Sequence[Node]]]:
-    yield domain, roots
     reductions = {(node.combiner, node.args): node for node in postorder(roots) if isinstance(node, Reduce)}
+    limits = [bound for node in reductions.values() for axis in node.axes for bound in (axis.start, axis.stop)]
+    yield domain, [*roots, *limits, *[value for node in reductions.values() for value in node.init]]
     for node in reductions.values():
         yield (*domain, *node.axes), [*node.sources, node.where, *node.combiner.results]
 

@@ -82,8 +82,8 @@ def printable(text: str) -> str:
 
 
 def number_text(value: float) -> str:
-    """Three significant digits, with no exponent for large values."""
-    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else f"{value:.2g}"
+    """Three significant digits, with no exponent."""
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else "0"
 
 
 def share_text(share: float) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from schedule.runtime.program import Program
 
 _PARALLEL_CALL = re.compile(r"call i32 @tw_parallel\(ptr @(\w+)")
 _NOTABLE_SLOWDOWN = 2
+_SLOWEST_READING = 256  # ticks; one that took longer was interrupted
 
 
 class _Account(NamedTuple):
@@ -88,15 +89,22 @@ def profile(
     addresses = {account: counters[number:].ctypes.data for number, account in enumerate(accounts)}
     text = "\n".join(_instrumented(lines, charges, addresses, compiled.target.is_x86))
     counting = Program(replace(compiled, object_code=compile_object(text, compiled.target)), program.constants)
+    batches: list[np.ndarray] = []
+
+    def count(calls: int) -> float:
+        counters[:] = 0
+        elapsed = call.time(calls)
+        batches.append(counters / calls)
+        return elapsed
+
     with limit_threads(usable_threads(threads)):
         call = BoundCall(program, given_or_random(program, arrays, sizes))
         plain = sample(call.time, seconds / 2).median
         call.program = counting
-        call.time(1)
-        counters[:] = 0
-        slowed = sample(call.time, seconds / 2).median
+        slowed = sample(count, seconds / 2)
 
-    wall, busy = _ticks_by_stage(dict(zip(accounts, counters.clip(1).tolist())))
+    typical = np.median(batches[-len(slowed.samples) :], axis=0).clip(1e-3)
+    wall, busy = _ticks_by_stage(dict(zip(accounts, typical.tolist())))
     stages = compiled.report["stages"]
     total = sum(wall.get(stage["number"], 0) for stage in stages if stage["hotspot"])
     times = [
@@ -105,7 +113,7 @@ def profile(
         if s["hotspot"] and (n := s["number"]) in wall
     ]
     inlined = tuple(stage["name"] for stage in stages if stage["position"] == "inlined")
-    return Profile(compiled.signature.name, plain, slowed / plain, tuple(times), inlined)
+    return Profile(compiled.signature.name, plain, slowed.median / plain, tuple(times), inlined)
 
 
 def _charges(lines: list[Line]) -> Iterator[tuple[int, _Account]]:
@@ -148,8 +156,9 @@ def _end_span(n: int, account: int, overhead: int, is_x86: bool) -> Iterator[str
     yield from _read_clock(f"%end{n}", is_x86)
     yield from _read_clock(f"%now{n}", is_x86)
     yield f"%start{n} = load i64, ptr %clock"
-    yield from (f"%span{n} = sub i64 %end{n}, %start{n}", f"%cost{n} = sub i64 %now{n}, %end{n}")
-    yield from (f"%net{n} = sub i64 %span{n}, %cost{n}", f"%lost{n} = add i64 %cost{n}, %cost{n}")
+    yield from (f"%span{n} = sub i64 %end{n}, %start{n}", f"%gap{n} = sub i64 %now{n}, %end{n}")
+    yield f"%cost{n} = call i64 @llvm.umin.i64(i64 %gap{n}, i64 {_SLOWEST_READING})"
+    yield from (f"%net{n} = sub i64 %span{n}, %cost{n}", f"%lost{n} = add i64 %cost{n}, %gap{n}")
     for ticks, address in ((f"%net{n}", account), (f"%lost{n}", overhead)):
         yield from (f"{ticks}.old = load i64, ptr %ticks{address}", f"{ticks}.new = add i64 {ticks}.old, {ticks}")
         yield f"store i64 {ticks}.new, ptr %ticks{address}"
@@ -161,16 +170,16 @@ def _read_clock(name: str, is_x86: bool) -> Iterator[str]:
     yield from (barrier, f"{name} = call i64 @llvm.{'readcyclecounter' if is_x86 else 'readsteadycounter'}()", barrier)
 
 
-def _ticks_by_stage(ticks: dict[_Account, int]) -> tuple[dict[int, float], dict[int, float]]:
+def _ticks_by_stage(ticks: dict[_Account, float]) -> tuple[dict[int, float], dict[int, float]]:
     """Ticks on the wall, and summed over threads. The stages of a parallel loop share the time that it took."""
     waits = {account.subject: count for account, count in ticks.items() if isinstance(account.subject, str)}
-    totals: Counter[str] = Counter()
+    totals: dict[str, float] = defaultdict(float)
     for account, count in ticks.items():
         totals[account.function] += count
-    wall: dict[int, float] = {}
-    busy: dict[int, float] = {}
+    wall: dict[int, float] = defaultdict(float)
+    busy: dict[int, float] = defaultdict(float)
     for (function, stage), count in ticks.items():
         if isinstance(stage, int) and stage != NO_STAGE:
-            wall[stage] = wall.get(stage, 0) + count * waits.get(function, totals[function]) / totals[function]
-            busy[stage] = busy.get(stage, 0) + count
+            wall[stage] += count * waits.get(function, totals[function]) / totals[function]
+            busy[stage] += count
     return wall, busy

@@ -1,0 +1,9 @@
+import pytest
+
+from schedule.measuring import peaks
+
+
+@pytest.fixture(autouse=True)
+def quick_peaks(monkeypatch):
+    monkeypatch.setattr(peaks, "_SECONDS", 0)
+    monkeypatch.setattr(peaks, "MEMORY_FOOTPRINT", 1 << 20)
