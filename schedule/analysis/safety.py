@@ -61,6 +61,12 @@ def secure(root: Node, context: Context) -> Node:
         extents = context.extents(node.buffer)
         if all(_is_inside(index, extent, context.facts) for index, extent in zip(node.indices, extents)):
             return node
+        # The fewer conditions a load depends on, the more uses share it.
+        plain = [
+            part for part in arith.conjuncts(guard) if not part.flags & DATA and not part.free.isdisjoint(node.free)
+        ]
+        if all(_is_inside(index, extent, [*context.facts, *plain]) for index, extent in zip(node.indices, extents)):
+            return Load(node.buffer, node.indices, arith.all_of(plain))
         indices = tuple(_secure_index(node, axis, guard, context, reduced) for axis in range(len(extents)))
         return Load(node.buffer, indices, guard)
 

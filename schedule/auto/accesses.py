@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from schedule.steps.stage import Stage
 from te.dtypes import BYTES, HALVES, is_float
 from te.ir import index as ix
-from te.ir.nodes import DATA, Affine, Axis, Binary, Buffer, Call, Cast, Const, Load, Node, Reduce, Var
+from te.ir.nodes import DATA, Affine, Axis, Binary, Buffer, Call, Cast, Check, Const, Load, Node, Reduce, Var
 from te.ir.walk import loads, postorder, substitute
 
 NOMINAL_SIZE = 256  # what the rules assume of a symbolic size
@@ -92,7 +92,8 @@ class Access:
     _strides: dict[Axis, Node | None] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.offset = ix.flat_offset(self.load.indices, self.load.buffer.shape)
+        indices = [index.args[0] if isinstance(index, Check) else index for index in self.load.indices]
+        self.offset = ix.flat_offset(indices, self.load.buffer.shape)
 
     @property
     def buffer(self) -> Buffer:

@@ -5,11 +5,11 @@ from collections import defaultdict
 
 from schedule.auto.accesses import Access, operations, points_of
 from schedule.auto.context import Context
-from schedule.lowering.inlining import inliner
+from schedule.lowering.inlining import inliner, value_at
 from schedule.steps.stage import Stage
-from te.ir.nodes import DATA, GUARD, REDUCE, SIZE, Axis, Buffer, Const, Load, Node
+from te.ir.nodes import DATA, GUARD, REDUCE, SIZE, Axis, Buffer, Const, Load
 from te.ir.stmt import all_expressions
-from te.ir.walk import Substitution, loads
+from te.ir.walk import loads
 from te.ops import ConstantOp
 
 _STORE_AND_LOAD = 3.0  # in vector instructions per element
@@ -47,7 +47,7 @@ def inline_stages(context: Context, stages: list[Stage]) -> None:
             ):
                 stage.compute_inline()
         if stage.is_inlined:
-            found = [(host, load) for host, use in uses for load in loads([_value_at(stage, use)])]
+            found = [(host, load) for host, use in uses for load in loads([value_at(stage, use)])]
             for host, _ in uses:
                 sizes[host] += cost
         else:
@@ -70,10 +70,6 @@ def _is_close(uses: list[tuple[Stage, Load]]) -> bool:
     return len(uses) > 1 or any(host.op.reduce_axes for host, _ in uses)
 
 
-def _value_at(stage: Stage, use: Load) -> Node:
-    return Substitution(dict(zip(stage.op.axes, use.indices)))(stage.values[stage.buffers.index(use.buffer)])
-
-
 def _evaluations(host: Stage, use: Load) -> float:
     """How often `host` evaluates `use`. What its innermost loops leave alone is hoisted out of them."""
     axes = [*host.op.axes, *host.op.reduce_axes]
@@ -90,7 +86,7 @@ def _pays(context: Context, stage: Stage, uses: list[tuple[Stage, Load]], cost: 
     if stage in context.constants and cost and points <= _elements_read(reads) + (1 << 16):
         return False  # stored, it costs nothing at run time
     if repeats <= 1:
-        return not (cost > _STORE_AND_LOAD and _runs_scalar(stage, uses))
+        return not (cost > _STORE_AND_LOAD and _runs_scalar(stage, uses)) and not _scatters_rows(stage, uses, reads)
     is_padding = any(value.flags & GUARD for value in stage.values)
     has_reuse = any(points_of(host.op.reduce_axes) > _SMALL_WINDOW for host, _ in uses)
     if is_padding and repeats > 2:
@@ -118,10 +114,20 @@ def _runs_scalar(stage: Stage, uses: list[tuple[Stage, Load]]) -> bool:
     )
 
 
+def _scatters_rows(stage: Stage, uses: list[tuple[Stage, Load]], reads: list[Load]) -> bool:
+    """Whether it gathers whole rows, which a reader that transposes it would gather element by element."""
+    if not stage.op.axes or points_of(stage.op.axes[-1:]) < 8:
+        return False
+    rows = [read for read in map(Access, reads) if read.offset.flags & DATA and read.step(stage.op.axes[-1]) == 1]
+    return len(rows) > 1 and any(
+        host.op.axes and not host.op.reduce_axes and host.op.axes[-1] not in use.indices[-1].free for host, use in uses
+    )
+
+
 def _is_tangled(stage: Stage, uses: list[tuple[Stage, Load]]) -> bool:
     """Whether writing it out puts a division into the addresses of a reduction loop."""
     for host, use in uses:
-        for read in map(Access, loads([_value_at(stage, use)])):
+        for read in map(Access, loads([value_at(stage, use)])):
             if any(read.stride(axis) is None for axis in host.op.reduce_axes):
                 return True
     return False

@@ -141,7 +141,8 @@ def _tile_transpose(
     stage, rows, columns = patch.stage, loops[across], loops[-1]
     line = CACHE_LINE // itemsize
     side = context.choose(stage, "square", [max(16 // itemsize, 4), min(line, 16)])
-    width = context.choose(stage, "square width", [max(line, lanes), lanes])
+    is_narrow = columns.is_static and columns.trips <= 2 * line
+    width = context.choose(stage, "square width", [columns.trips if is_narrow else max(line, lanes), lanes])
     height, span = context.choose(
         stage, "block", [(4 * line, 4 * line), (line, 4 * line), (4 * line, line), (line, 64 * line), (64 * line, line)]
     )

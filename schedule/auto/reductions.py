@@ -7,7 +7,7 @@ from schedule.auto import threads
 from schedule.auto.context import Context, Dim, Patch, arrange, fuse
 from schedule.auto.problems import host_axes, state_problem
 from schedule.auto.threads import Loop
-from schedule.auto.tiles import Operand, Tile, best_tiles
+from schedule.auto.tiles import MOST_UNROLLED, Operand, Tile, best_tiles
 from schedule.lowering.dot_products import TERMS
 from schedule.steps.loops import origins
 from schedule.steps.stage import Stage
@@ -19,7 +19,6 @@ from te.ir.walk import loads
 from te.ops import tensor_of
 
 _CANDIDATES = 12
-_MOST_UNROLLED = 200  # operations
 _TERMS_PER_LANE = 128  # in one block of a long float sum
 _BLOCKS_PER_LEVEL = 64
 
@@ -231,7 +230,7 @@ class Reduction:
         elif tile.lane_dim not in self.reduced and self.context.choose(self.stage, "unroll", [not is_tight, is_tight]):
             for dim, loop in list(self.reduced.items())[::-1]:
                 size *= dim.extent
-                if not dim.is_static or size > _MOST_UNROLLED or all(loop is not term for term in terms):
+                if not dim.is_static or size > MOST_UNROLLED or all(loop is not term for term in terms):
                     return
                 self.stage.unroll(loop)
 

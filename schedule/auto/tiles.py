@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from schedule.auto.accesses import Access
+from schedule.auto.accesses import Access, is_static
 from schedule.auto.context import Dim
 from schedule.target import Target
 from te.ir.nodes import Axis, Load
@@ -12,6 +12,8 @@ from te.ir.nodes import Axis, Load
 _LATENCY = 4.4  # cycles between two updates of one accumulator, and a margin
 _LOADS_PER_CYCLE = _OPERATIONS_PER_CYCLE = 2.0
 _FOLD = 8.0  # cycles to combine the lanes of one vector
+_TRANSPOSED = 5.1  # loads' worth of shuffling for each vector
+MOST_UNROLLED = 200  # operations
 _LONGEST_WINDOW = 11
 _MOST_ROWS, _MOST_VECTORS = 14, 8
 
@@ -68,6 +70,10 @@ class Problem:
     blocks: dict[Axis, int]
     repeats: int  # patches that share one packing of what does not move between them
 
+    def is_known(self, dim: Dim) -> bool:
+        """Whether nearly all patches have the same extent along `dim`."""
+        return all(is_static(axis) or axis in self.blocks for axis in dim.axes)
+
     @property
     def terms(self) -> int:
         return math.prod(dim.extent for dim in self.reduced)
@@ -87,7 +93,7 @@ def _vector_cost(step: int | None, lanes: int, has_neighbors: bool) -> float:
     if step is not None and step <= 1:
         return 1
     if has_neighbors and step is not None:
-        return 5
+        return _TRANSPOSED
     return 1.5 * step if step is not None and step <= 4 else 1.5 * lanes
 
 
@@ -193,15 +199,18 @@ def _shapes(
     for vectors in range(1, min(_MOST_VECTORS, -(-lane_dim.extent // p.lanes)) + 1):
         if block is not None and (block == 0 or block % (vectors * p.lanes)):
             continue
-        widths = _pieces(lane_dim.extent, vectors * p.lanes, lane_dim.is_static)
+        widths = _pieces(lane_dim.extent, vectors * p.lanes, p.is_known(lane_dim))
         spare = p.target.vector_registers - held * vectors - shared - (per_row > 0) - min(int(p.operations) - 1, 4)
         spare -= (vectors + 2) * p.is_of_bytes  # for the bytes once they are widened or offset
         most = min(spare // (vectors * (p.accumulators + bool(slide))), height, _MOST_ROWS)
         for rows in range(max(most - 3, 1), max(most, vectors == 1) + 1):
-            heights = _pieces(height, rows, row_dim is None or row_dim.is_static)
+            heights = _pieces(height, rows, row_dim is None or p.is_known(row_dim))
             total = sum(m * n * cycles(size, -(-width // p.lanes)) for width, m in widths for size, n in heights)
             # Of two tiles that are about as fast, the one with less code compiles sooner.
             bulk = 1 + 0.001 * rows * vectors * len(widths) * len(heights) * (1 + p.operations / 4)
+            is_written_out = rows * vectors * p.terms * p.operations <= MOST_UNROLLED
+            if _TRANSPOSED in costs.values() and not is_written_out and rows * vectors > 1:
+                continue  # neighbors are transposed together only if all terms are unrolled
             if rows > 1 or row_dim is None:
                 window = slide[0] if slide else None
                 yield Tile(lane_dim, vectors, row_dim, rows, packed, (batch * total + packing) * bulk, window)

@@ -260,7 +260,9 @@ class Emitter:
             return f.emit(
                 f"phi {usual.type} [{fixed.ref}, %{rare.label}], [{usual.ref}, %{before}]", usual.element, lanes
             )
-        is_costly = (then.flags | otherwise.flags) & (GUARD | CALL) and not condition.flags & DATA
+        # A branch on data may be mispredicted, which is worth it only to spare a vector's masked loads.
+        costs = GUARD * (lanes > 1) if condition.flags & DATA else GUARD | CALL
+        is_costly = (then.flags | otherwise.flags) & costs
         if (
             self.varies(condition)
             or not is_costly

@@ -68,7 +68,7 @@ class Domain:
         counters = {loop: ZERO if extents[loop] is ONE else self.drafts[loop] for loop in loops}
         offsets, slacks = derive_offsets(self.stage.relations, extents, counters)
         self.values |= {axes[root]: ix.add(span.start, offsets[root]) for root, span in spans.items()}
-        self.constraints += [_Constraint(slack, is_spatial) for slack in slacks]
+        self.constraints += [_Constraint(part, is_spatial) for slack in slacks for part in _parts(slack)]
 
     def _draft_reduction(self, reduction: Reduce) -> None:
         stage, conditions = self.stage, []
@@ -143,6 +143,15 @@ class Domain:
 
 def _index_slack(condition: Node) -> Node | None:
     return None if condition.flags & DATA else ix.slack(condition)
+
+
+def _parts(slack: Node) -> list[Node]:
+    """`min(a, b) + rest >= 0` as one constraint for each side, without those that always hold."""
+    for atom, coefficient in ix.linear(slack)[0].items():
+        if isinstance(atom, Binary) and atom.op == "min" and coefficient == 1 and ix.cannot_wrap(slack):
+            rest = ix.sub(slack, atom)
+            return [part for side in atom.args for part in _parts(ix.add(rest, side))]
+    return [] if bounds.proves_nonnegative(slack) else [slack]
 
 
 def _less_than(axis: Axis, stop: Node) -> list[Node]:

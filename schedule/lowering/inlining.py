@@ -6,7 +6,8 @@ from schedule.analysis.safety import only_where
 from schedule.errors import ScheduleError
 from schedule.steps.stage import Stage
 from te.ir import arith
-from te.ir.nodes import DATA, REDUCE, Axis, Check, Load, Node, Reduce
+from te.ir import index as ix
+from te.ir.nodes import CHECK, DATA, REDUCE, TRUE, Axis, Buffer, Check, Load, Node, Reduce
 from te.ir.walk import Rewriter, Substitution
 
 MOST_NODES = 200_000
@@ -14,20 +15,18 @@ MOST_NODES = 200_000
 
 def inliner(stages: Iterable[Stage]) -> Rewriter:
     """Works from the reader down, so a chain of stages costs its length and not the square of it."""
-    sources = {buffer: (stage, value) for stage in stages for buffer, value in zip(stage.buffers, stage.values)}
+    sources = {buffer: stage for stage in stages for buffer in stage.buffers}
 
     def expand(node: Node) -> Node:
         if type(node) is not Load or node.buffer not in sources:
             return node
-        stage, value = sources[node.buffer]
+        stage = sources[node.buffer]
         if len(rewriter.done) > MOST_NODES:
             raise ScheduleError(
                 f"inlining {stage.name} makes an expression of more than {MOST_NODES} operations. "
                 "Leave some stages of the chain at the root, or use compute_at."
             )
-        if value.flags & REDUCE:
-            value = Rewriter(_with_own_axes, lambda part: part.flags & REDUCE)(value)
-        value = only_where(node.guard, value, dict(zip(stage.op.axes, node.indices)))
+        value = value_at(stage, node)
         for index in node.indices:
             if type(index) is Check:  # the value may not use this index, but a bad one must still be reported
                 value = arith.call("after", value, index)
@@ -35,6 +34,26 @@ def inliner(stages: Iterable[Stage]) -> Rewriter:
 
     rewriter = Rewriter(expand, lambda node: sources and node.flags & DATA | node.depth, repeat=True)
     return rewriter
+
+
+def value_at(stage: Stage, use: Load) -> Node:
+    """What `use` would read, as an expression."""
+    value, axes = stage.values[stage.buffers.index(use.buffer)], stage.op.axes
+    if isinstance(value, Load) and _is_reshape(value, axes, use.buffer):
+        # Through the flat offset, so that the divisions of a whole chain of reshapes cancel.
+        offset = ix.flat_offset(use.indices, use.buffer.shape)
+        return Load(value.buffer, ix.unravel(offset, value.buffer.shape), use.guard)
+    if value.flags & REDUCE:
+        value = Rewriter(_with_own_axes, lambda part: part.flags & REDUCE)(value)
+    return only_where(use.guard, value, dict(zip(axes, use.indices)))
+
+
+def _is_reshape(value: Load, axes: tuple[Axis, ...], result: Buffer) -> bool:
+    """Whether `value` keeps the order of the elements, and divides some index to do so."""
+    divides = any(index.depth > 0 and not ix.linear(index)[0].keys() <= set(axes) for index in value.indices)
+    if not divides or value.guard is not TRUE or value.flags & CHECK:
+        return False
+    return ix.flat_offset(value.indices, value.buffer.shape) is ix.flat_offset(axes, result.shape)
 
 
 def _with_own_axes(node: Node) -> Node:

@@ -85,7 +85,10 @@ class Vectorizer:
             # Vectors that overlap would keep a tile of registers in memory.
             repeats = touched.isdisjoint(self.tiles) and _can_repeat(loop, changed) and done.lo + extent.value > native
             return body + self._run(loop, done, extent, native, not tiles or axis.is_reduction, repeats)
-        if tiles or capacity(extent) <= native:
+        most = capacity(extent)
+        if tiles and not axis.is_reduction and most == power_of_two_above(most):
+            return body + self._run(loop, done, extent, native, is_wide=True)  # one mask, and no branch per register
+        if tiles or most <= native or not touched.isdisjoint(self.tiles):
             return body + self._run(loop, done, extent, native, is_wide=False)
         rest = Axis(axis.name, ZERO, ix.ceildiv(extent, native), axis.is_reduction)
         offset = ix.mul(rest, native)

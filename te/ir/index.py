@@ -240,7 +240,7 @@ def _extreme(op: str, a: Node, b: Node) -> Node:
     if type(a) is Const or (type(b) is not Const and b.serial < a.serial):
         a, b = b, a
     for nested, other in ((a, b), (b, a)):
-        if type(nested) is Binary and nested.op == op and nested.depth < 8:
+        if type(nested) is Binary and nested.op == op and nested.depth < 8 and not nested.flags & DATA:
             for kept, rival in (nested.args, nested.args[::-1]):
                 winner = _extreme(op, rival, other)
                 if winner is rival:
@@ -299,6 +299,15 @@ def flat_offset(indices: Iterable[Node], shape: Sequence[Node]) -> Node:
     for index, extent in zip(indices, shape):
         offset = add(mul(offset, extent), index)
     return rejoined(offset, shape)
+
+
+def unravel(offset: Node, shape: Sequence[Node]) -> tuple[Node, ...]:
+    """The inverse of `flat_offset`."""
+    indices = []
+    for extent in shape[:0:-1]:
+        indices.append(floormod(offset, extent))
+        offset = floordiv(offset, extent)
+    return (offset, *indices[::-1]) if shape else ()
 
 
 def rejoined(node: Node, positive: Sequence[Node] = ()) -> Node:
