@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Operation:
     axes: tuple[Axis, ...] = ()
     reduce_axes: tuple[Axis, ...] = ()
     requirements: tuple[Requirement, ...] = ()
+    tag = ""  # this and `attrs` are the user's own notes; the compiler never reads them
+    attrs: Any = None
 
     def __init__(self, name: str, results: Iterable[tuple[tuple[Node, ...], str]]) -> None:
         self.name = str(name)

@@ -36,6 +36,7 @@ def scan(
         raise ValueError(f"the init of the scan {name} reads its state")
     time = Axis(f"{name}.idx", inits[0].shape[0], states[0].shape[0])
     op = ScanOp(name, time, inits, updates, states, _cell(name, updates, states))
+    op.tag, op.attrs = tag, attrs or {}
     fits, message = arith.compare("le", time.start, time.stop), f"the scan {name} has fewer steps than its init"
     if fits is FALSE:
         raise ValueError(message)

@@ -133,7 +133,7 @@ def compute(
 ) -> Any:
     """The tensor whose element at each index is `fcompute(*index)`, or several if that returns a tuple.
 
-    `tag` and `attrs` are accepted for TVM's sake and mean nothing here.
+    `tag` and `attrs` are kept on the operation, as in TVM, and mean nothing to the compiler.
     """
     axes = make_axes(shape_nodes(shape, f"the compute {name}"), fcompute, f"the compute {name}")
     for axis, label in zip(axes[::-1], list(varargs_names or ())[::-1]):
@@ -145,8 +145,9 @@ def compute(
     values = tuple(map(to_node, result if is_several else [result]))
     for value in values:
         require_scope(value, axes, f"the compute {name}")
-    outputs = ComputeOp(name, axes, hoist_reductions(str(name), axes, values)).outputs
-    return outputs if len(outputs) > 1 else outputs[0]
+    op = ComputeOp(name, axes, hoist_reductions(str(name), axes, values))
+    op.tag, op.attrs = tag, attrs or {}
+    return op.outputs if len(values) > 1 else op.output(0)
 
 
 def require_scope(value: Node, axes: Sequence[Node], owner: str) -> None:
@@ -176,6 +177,7 @@ def require(tensor: Tensor, condition: Any, message: str) -> Tensor:
         old = compute(tensor.shape, lambda *i: tensor[i], name=tensor.name).op
     assert isinstance(old, ComputeOp)
     op = ComputeOp(old.name, old.axes, old.values)
+    op.tag, op.attrs = old.tag, old.attrs
     op.requirements = (*old.requirements, Requirement(node, message))
     return op.output(0)
 
