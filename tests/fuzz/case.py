@@ -29,6 +29,7 @@ TARGETS = {
     "haswell": lambda: resolve_target("llvm -mtriple=x86_64-unknown-linux-gnu -mcpu=haswell"),
     "x86-64": lambda: resolve_target("llvm -mtriple=x86_64-unknown-linux-gnu -mcpu=x86-64"),
     "wide": lambda: WideTarget(**dataclasses.asdict(host_target()) | {"vector_bytes": 64, "vector_registers": 32}),
+    "cramped": lambda: dataclasses.replace(host_target(), l1_bytes=512, l2_bytes=2048),  # small shapes get blocked
     "avx512": lambda: resolve_target("llvm -mtriple=x86_64-unknown-linux-gnu -mcpu=skylake-avx512"),
     "aarch64": lambda: resolve_target("llvm -mtriple=aarch64-unknown-linux-gnu"),
 }

@@ -157,6 +157,7 @@ class Declaration(Expressions):
         x = self.source([1, 2, 2])
         axis = self.rng.randrange(len(x.shape))
         size, kind = x.shape[axis], self.rng.choice(["valid", "valid", "guarded", "clipped", "wrapped", "invalid"])
+        kind = kind if size.value else "guarded"
         shape = (*x.shape[:axis], self.size(_MOST_ELEMENTS * size.value // count(x.shape)), *x.shape[axis + 1 :])
         names, margin = list(axes_of(shape)), 0 if kind == "valid" else 1
         is_full = self.chance(0.3)
@@ -236,9 +237,10 @@ class Declaration(Expressions):
         shape, k, is_transposed = (*lead, columns), self.fixed_axis(depth), self.chance(0.3)
         *rows, j = axes_of(shape)
         b = self.fresh((columns, depth) if is_transposed else (depth, columns))
-        left, right = a.at(*rows, k).small(), (b.at(j, k) if is_transposed else b.at(k, j)).astype(a.dtype).small()
+        dtype = "int32" if a.dtype in ("int8", "uint8") and self.chance(0.7) else a.dtype
+        left, right = (x.astype(dtype).small() for x in (a.at(*rows, k), b.at(j, k) if is_transposed else b.at(k, j)))
         pattern = self.rng.choice(["te.sum({} * {}, axis={})"] * 4 + ["te.min({} + {}, axis={})"])
-        return self.compute(shape, Term(pattern.format(left, right, k), a.dtype, math.inf))
+        return self.compute(shape, Term(pattern.format(left, right, k), dtype, math.inf))
 
     def convolution(self):
         x = self.source([2, 3], most=1200)

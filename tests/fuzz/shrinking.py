@@ -17,7 +17,10 @@ def _simpler(node):
             return [inner]
         case ast.Call(func=ast.Attribute(attr="var"), args=[_, size]):
             return [size]
-        case ast.Call(func=ast.Attribute(value=ast.Name(id="te"), attr=name)) if name != "compute":
+        case ast.Call(func=ast.Attribute(value=ast.Name(id="te"), attr=name)) if name not in (
+            "compute",
+            "comm_reducer",
+        ):
             fewer = [[each for each in node.keywords if each is not gone] for gone in node.keywords]
             return [*node.args, *[ast.Call(node.func, node.args, keywords) for keywords in fewer]]
         case ast.List(elts=[_, _, *_]):

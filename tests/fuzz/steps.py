@@ -142,6 +142,8 @@ class Steps:
         yield from self.adding(stage, f"c.s.rfactor({tensor(stage)}, {loop(stage, position)}, {place})")
 
     def prefetch(self, stage):
+        if self.rng.random() < 0.3:
+            yield call(stage, "stream")
         if sources := self.sources(stage):
             yield call(
                 stage, "prefetch", tensor(self.rng.choice(sources)), self.any_loop(stage), self.rng.randint(1, 4)
