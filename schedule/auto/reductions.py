@@ -85,7 +85,7 @@ class Reduction:
         if host is not stage and tile.packed:
             _, own[tile.lane_dim] = stage.split(own[tile.lane_dim], width)
         terms = [self.reduced[dim] for dim in sorted(problem.reduced, key=lambda d: d in (tile.lane_dim, tile.window))]
-        quad = []
+        quad: list[IterVar] = []
         if problem.is_of_bytes and tile.packed and not tile.window:
             terms[-1], *quad = stage.split(terms[-1], TERMS)
             stage.unroll(quad[0])

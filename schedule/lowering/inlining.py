@@ -50,8 +50,7 @@ def value_at(stage: Stage, use: Load) -> Node:
 
 def _is_reshape(value: Load, axes: tuple[Axis, ...], result: Buffer) -> bool:
     """Whether `value` keeps the order of the elements, and divides some index to do so."""
-    divides = any(index.depth > 0 and not ix.linear(index)[0].keys() <= set(axes) for index in value.indices)
-    if not divides or value.guard is not TRUE or value.flags & CHECK:
+    if not any(map(ix.divisions, value.indices)) or value.guard is not TRUE or value.flags & CHECK:
         return False
     return ix.flat_offset(value.indices, value.buffer.shape) is ix.flat_offset(axes, result.shape)
 

@@ -15,7 +15,7 @@ from schedule.steps.schedule import Schedule
 from schedule.steps.stage import Place, Stage
 from schedule.target import Target
 from te.ir import index as ix
-from te.ir.nodes import Buffer, Load, Node
+from te.ir.nodes import DATA, ZERO, Buffer, Load, Node
 from te.ir.stmt import Allocate, Body, Kind, Produce, Stmt, bodies, expressions, map_expressions, with_bodies
 from te.ir.walk import Rewriter
 from te.ops import ProgramOp, ScanOp
@@ -27,7 +27,8 @@ class Placement:
     def __init__(self, schedule: Schedule, outputs: Sequence[Buffer], target: Target) -> None:
         self.schedule, self.target, self.outputs = schedule, target, outputs
         self.stages = schedule.needed_for([schedule.producer(buffer) for buffer in outputs])
-        self.inline = inliner(stage for stage in self.stages if stage.is_inlined)
+        self._inliner = inliner(stage for stage in self.stages if stage.is_inlined)
+        self._rejoiner = Rewriter(self._rejoin, lambda node: node.flags & DATA)
         self.nests: dict[Stage, Nest] = {}
         self.homes: dict[Buffer, Buffer] = {}
         self.aliases = self._find_aliases()
@@ -47,6 +48,18 @@ class Placement:
         for stage in self.nests:
             self._prefetch(stage)
         self.roots = [(stage, self._finish(stage)) for stage in tops[::-1]]
+
+    def _inline(self, node: Node) -> Node:
+        return self._rejoiner(self._inliner(node))
+
+    def _rejoin(self, node: Node) -> Node:
+        """Read a reshaped tensor at its flat offset. Once loops are put in for the axes, that is harder to see."""
+        if type(node) is not Load or node.buffer.op is None or not any(map(ix.divisions, node.indices)):
+            return node
+        source, offset = self.schedule.producer(node.buffer), ix.flat_offset(node.indices, node.buffer.shape)
+        if source.computed_at or self.schedule.scan_of(source) or ix.divisions(offset):
+            return node
+        return Load(node.buffer, (*[ZERO] * (len(node.indices) - 1), offset), node.guard)
 
     def _find_aliases(self) -> dict[Buffer, Buffer]:
         """The names under which the parts of a scan or a program use its results."""
@@ -95,7 +108,7 @@ class Placement:
         stage.refuse(step, f"{problem}. Choose a loop that is around every read of {stage.name} (by {readers}).")
 
     def _build(self, stage: Stage, region: Sequence[Span], outer: tuple) -> Nest:
-        nest = self.nests[stage] = Nest(stage, region, outer, self.inline, self.target)
+        nest = self.nests[stage] = Nest(stage, region, outer, self._inline, self.target)
         return nest
 
     def _attach(self, stage: Stage, site: Site) -> None:

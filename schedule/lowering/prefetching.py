@@ -3,7 +3,7 @@
 A burst of them would stall like the loads themselves, so a contiguous range is spread over the busiest loops inside.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 from schedule.lowering.nest import Site
 from schedule.lowering.regions import Interval
@@ -47,7 +47,7 @@ def add_prefetches(site: Site, buffer: Buffer, box: list[Interval], later: dict[
     site.body = body + site.body
 
 
-def _spread(path: list[tuple[For, Site]], count: int, line: int, fetch: Any) -> bool:
+def _spread(path: list[tuple[For, Site]], count: int, line: int, fetch: Callable[[Node], Body]) -> bool:
     """Fetch `count` elements in the first loop of `path` that runs often enough to take a few lines at a time."""
     trips, position = 1, ZERO
     for loop, site in path:
@@ -65,7 +65,7 @@ def _spread(path: list[tuple[For, Site]], count: int, line: int, fetch: Any) -> 
 
 def _busiest(body: Body) -> tuple[float, list[tuple[For, Site]]]:
     """The work in `body`, and the chain of loops that does most of it, each with the site that is its body."""
-    parts = []
+    parts: list[tuple[float, list[tuple[For, Site]]]] = []
     for stmt in body:
         if isinstance(stmt, Store):
             parts.append((sum(20.0 if value.flags & CALL else 1.0 for value in stmt.values), []))

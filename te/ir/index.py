@@ -14,6 +14,7 @@ from te.ir.nodes import DATA, FALSE, INDEX, LOOP, ONE, TRUE, ZERO, Affine, Axis,
 Terms = dict[Node, int]
 _LOWEST, _HIGHEST = LIMITS[INDEX]
 _MOST_PRODUCT_TERMS = 64
+_MOST_DIVISOR = 1 << 31
 _by_serial = attrgetter("serial")
 
 
@@ -173,6 +174,13 @@ def _common_step(rest: Node, divisor: int) -> tuple[int, Node, Node] | None:
     return None
 
 
+def _constant_divisor(atom: Node, op: str) -> int:
+    """The positive constant by which `atom` divides something that cannot wrap, or else 0."""
+    if type(atom) is Binary and atom.op == op and type(atom.args[1]) is Const and cannot_wrap(atom.args[0]):
+        return max(atom.args[1].lo, 0)
+    return 0
+
+
 def floordiv(a: Node, b: Node | int) -> Node:
     b = Const(b) if isinstance(b, int) else b
     if b is ONE:
@@ -191,9 +199,11 @@ def floordiv(a: Node, b: Node | int) -> Node:
         return whole
     if common := _common_step(rest, b.value):
         return add(whole, floordiv(common[1], b.value // common[0]))
-    if type(rest) is Binary and rest.op == "floordiv" and type(inner := rest.args[1]) is Const:
-        if 0 < inner.value * b.value < _HIGHEST:
-            return add(whole, floordiv(rest.args[0], inner.value * b.value))
+    for atom, coefficient in linear(rest)[0].items():
+        if coefficient == 1 and (inner := _constant_divisor(atom, "floordiv")) and inner * b.value < _MOST_DIVISOR:
+            joined = combine(((rest, inner), (atom, -inner), (atom.args[0], 1)))  # (y + x // c) // d is (y*c + x) // cd
+            if cannot_wrap(joined) and cannot_wrap(mul(sub(rest, atom), inner)):
+                return add(whole, floordiv(joined, inner * b.value))
     return add(whole, Binary("floordiv", rest, b))
 
 
@@ -214,6 +224,8 @@ def floormod(a: Node, b: Node | int) -> Node:
     if common := _common_step(rest, b.value):
         step, high, low = common
         return add(mul(floormod(high, b.value // step), step), low)
+    if (inner := _constant_divisor(rest, "floormod")) and inner % b.value == 0:
+        return floormod(rest.args[0], b)
     return Binary("floormod", rest, b)
 
 
@@ -318,7 +330,7 @@ def rejoined(node: Node, positive: Sequence[Node] = ()) -> Node:
         if remainder is None:
             break
         node = add(node, remainder)
-        if _divisions(node) < _divisions(best):
+        if divisions(node) < divisions(best):
             best = node
     return best
 
@@ -336,6 +348,7 @@ def _remainder_in(atom: Node, coefficient: int, positive: Sequence[Node]) -> Nod
     return None
 
 
-def _divisions(node: Node) -> int:
+def divisions(node: Node) -> int:
+    """How many factors of the terms of `node` are quotients or remainders."""
     parts = [part for atom in linear(node)[0] for part in factors(atom)]
     return sum(type(part) is Binary and part.op in ("floordiv", "floormod") for part in parts)
