@@ -12,6 +12,16 @@ def count(shape: Sequence[te.Size]) -> te.Size:
     return te.as_size(math.prod(shape))  # type: ignore[type-var]
 
 
+def ceil_div(a: Any, b: te.Size) -> Any:
+    return (a + (b - 1)) // b
+
+
+def clamp(position: Any, size: te.Size) -> Any:
+    """The nearest position on an axis of `size`."""
+    last = te.const(size - 1).astype(position.dtype) if te.is_float(position.dtype) else size - 1
+    return te.maximum(te.minimum(position, last), 0)
+
+
 def ravel(index: Sequence[Any], shape: Sequence[te.Size]) -> Any:
     """The row-major offset of `index`."""
     offset = 0

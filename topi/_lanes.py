@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
-from topi._indexing import replace
+from topi._indexing import ceil_div, replace
 
 _TOGETHER = 8
 
@@ -42,7 +42,7 @@ def change_rows(
     *batch, length = shape
     axis = _lane_axis(batch)
     assert axis is not None
-    groups = replace(batch, axis, (batch[axis] + _TOGETHER - 1) // _TOGETHER)
+    groups = replace(batch, axis, ceil_div(batch[axis], _TOGETHER))
 
     def base(part: int) -> te.Tensor:
         def element(*i: te.Expr) -> te.Expr:

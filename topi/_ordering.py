@@ -6,6 +6,7 @@ No method branches on a key, so no input is slow.
 from collections.abc import Sequence
 
 import te
+from topi._indexing import ceil_div
 from topi._lanes import Row, change_rows, fills_lanes
 from topi._radix import Keys, bits_of, radix_order, radix_sort
 from topi.creation import full
@@ -86,7 +87,7 @@ def _sort_by_network(shape: Sequence[te.Size], key: Keys) -> Keys:
 
     def sort_row(b: te.Builder, row: Row) -> None:
         def sweep(stride: te.Size, *masks: int) -> None:
-            with b.for_range((length - 1) // (8 * stride) + 1, name="block") as block, b.for_range(stride) as i:
+            with b.for_range(ceil_div(length, 8 * stride), name="block") as block, b.for_range(stride) as i:
                 mirrored = stride - 1 - i if masks[0] == 7 else i
                 places = [(8 * block + n) * stride + (i if n < 4 else mirrored) for n in range(8)]
                 held = [b.let(row[place][0], "key") for place in places]
@@ -165,7 +166,7 @@ def smallest(shape: Sequence[te.Size], key: Keys, k: te.Size) -> Keys:
         return te.if_then_else(at < length, value, te.max_value(value.dtype))
 
     j = te.reduce_axis((0, block), name="j")
-    blocks = (*rows, te.maximum((length + block - 1) // block, k))
+    blocks = (*rows, te.maximum(ceil_div(length, block), k))
     minima = te.compute(blocks, lambda *i: te.min(padded(i[:-1], i[-1] * block + j), axis=j), name="minima")
     best = _first(blocks, minima, k)
     in_place = order((*rows, k), best)  # candidates stand in their first order, which then settles ties

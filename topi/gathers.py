@@ -8,7 +8,7 @@ import numpy as np
 
 import te
 from topi._checks import Checks
-from topi._indexing import broadcast_read, from_end, replace, widened
+from topi._indexing import broadcast_read, clamp, from_end, replace, widened
 from topi.reshaping import flatten
 
 
@@ -50,7 +50,7 @@ def take(a: te.Tensor, indices: Any, axis: int | None = None, batch_dims: int = 
         if mode != "fast":
             at, size = widened(at, source.shape[along])
         if mode == "clip":
-            at = te.maximum(te.minimum(at, size - 1), 0)
+            at = clamp(at, size)
         elif mode == "wrap":
             at = at % size
         value = source[(*i[:along], at, *i[end:])]

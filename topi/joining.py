@@ -6,7 +6,7 @@ from typing import Any
 
 import te
 from topi._checks import Checks
-from topi._indexing import replace
+from topi._indexing import ceil_div, replace
 from topi.reshaping import expand_dims, flatten
 
 
@@ -58,7 +58,7 @@ def split(ary: te.Tensor, indices_or_sections: Any, axis: int = 0) -> list[te.Te
         cuts = check.sizes("indices_or_sections", indices_or_sections, None)
     else:
         sections = check.whole("indices_or_sections", indices_or_sections, 1)
-        cuts = tuple((ary.shape[axis] + sections - 1) // sections * n for n in range(1, sections))
+        cuts = tuple(ceil_div(ary.shape[axis], sections) * n for n in range(1, sections))
     return [ary[(*[slice(None)] * axis, slice(start, stop))] for start, stop in zip((None, *cuts), (*cuts, None))]
 
 

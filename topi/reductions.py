@@ -5,7 +5,7 @@ from typing import Any
 
 import te
 from topi._checks import Checks
-from topi._indexing import ravel
+from topi._indexing import ceil_div, clamp, ravel
 from topi._rows import Index, Rows
 from topi.reshaping import reshape
 
@@ -99,13 +99,13 @@ def _position_by_blocks(reduction: _Reduction, reducer: Callable[..., Any], sele
     flat = reshape(reduction.data, (*reduction.rows.shape, length))
 
     def start(block: te.Expr) -> te.Expr:
-        return te.maximum(te.minimum(block * _BLOCK, length - _BLOCK), 0)
+        return clamp(block * _BLOCK, length - _BLOCK + 1)
 
     def position(x: te.Tensor) -> te.Tensor:
         return _position(_Reduction(reduction.name, x, -1, keepdims=False), reducer, select_last_index)
 
     batch, j = flat.shape[:-1], te.reduce_axis((0, _BLOCK), name="j")
-    blocks = (*batch, (length + _BLOCK - 1) // _BLOCK)
+    blocks = (*batch, ceil_div(length, _BLOCK))
     best = position(te.compute(blocks, lambda *i: reducer(flat[(*i[:-1], start(i[-1]) + j)], axis=j), name="extremes"))
     chosen = te.compute((*batch, _BLOCK), lambda *i: flat[(*i[:-1], start(best[i[:-1]]) + i[-1])], name="block")
     return te.elementwise(lambda block, at: start(block) + at, best, position(chosen), name=reduction.name)

@@ -5,7 +5,7 @@ from typing import Any
 
 import te
 from topi._checks import Checks, as_list
-from topi._indexing import count, insert, ravel, replace, unravel
+from topi._indexing import ceil_div, count, insert, ravel, replace, unravel
 from topi._layout import Coordinates, Layout, View
 
 
@@ -139,9 +139,7 @@ def layout_transform(array: te.Tensor, src_layout: str, dst_layout: str) -> te.T
         inside = te.all(*[at[name] < size for name, size in sizes.items() if target.block(name) > 1])
         return te.if_then_else(inside, source(at), te.const(0, array.dtype))
 
-    padded = {
-        name: (size + target.block(name) - 1) // target.block(name) * target.block(name) for name, size in sizes.items()
-    }
+    padded = {name: ceil_div(size, target.block(name)) * target.block(name) for name, size in sizes.items()}
     return target.compute(padded, element, check.name)
 
 

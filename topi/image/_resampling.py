@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import te
 from topi._checks import Checks, as_list
-from topi._indexing import position_dtype
+from topi._indexing import ceil_div, clamp, position_dtype
 from topi.image._sampling import (
     CUBIC_ALPHA,
     RADIUS,
     blend_dtype,
-    clamp,
     crop_position,
     filter_weight,
     from_blend,
@@ -197,7 +196,7 @@ class Resampling:
         p, q = stretch.step if self.antialias else (1, 1)
         q = te.maximum(te.const(q, "int64"), 1)
         p = te.maximum(p, q)  # the filter is p / q times as wide, and never narrower
-        reach = te.as_size((RADIUS[self.method] * p + q - 1) // q)
+        reach = te.as_size(ceil_div(RADIUS[self.method] * p, q))
         shape, dtype = (2 * reach, stretch.count), blend_dtype(image.dtype)
 
         def source(k: te.Expr, i: te.Expr) -> te.Expr:

@@ -5,18 +5,12 @@ from typing import Any, NamedTuple
 
 import te
 from topi._checks import Checks
-from topi._indexing import position_dtype
+from topi._indexing import clamp, position_dtype
 from topi._layout import Layout, Part, View
 from topi.nn._window import require_unblocked, view_of
 
 RADIUS = {"linear": 1, "cubic": 2}
 CUBIC_ALPHA = -0.75
-
-
-def clamp(position: Any, size: te.Size) -> Any:
-    """The nearest position on an axis of `size` pixels."""
-    last = te.const(size - 1).astype(position.dtype) if te.is_float(position.dtype) else size - 1
-    return te.maximum(te.minimum(position, last), 0)
 
 
 def blend_dtype(dtype: str) -> str:

@@ -6,12 +6,11 @@ from typing import Any
 
 import te
 from topi._checks import Checks, as_list
-from topi._indexing import from_end
+from topi._indexing import clamp, from_end
 from topi._layout import Coordinates
 from topi.image._sampling import (
     Taps,
     blend_dtype,
-    clamp,
     crop_position,
     from_blend,
     images_of,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import te
 from topi._checks import Checks
+from topi._indexing import ceil_div
 from topi._layout import Coordinates, Layout, Part, View
 from topi._rows import counter, reduce_over
 from topi.nn._precision import product_dtypes
@@ -15,7 +16,6 @@ from topi.nn._window import (
     Padding,
     Window,
     Windows,
-    ceil_div,
     count_windows,
     make_windows,
     pad_for,

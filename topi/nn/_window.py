@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import te
 from topi._checks import Checks, as_list
+from topi._indexing import ceil_div
 from topi._layout import Layout, View
 from topi.nn.padding import pad
 
@@ -39,10 +40,6 @@ class Window(NamedTuple):
 
 
 Windows = dict[str, Window]
-
-
-def ceil_div(a: Any, b: te.Size) -> Any:
-    return (a + (b - 1)) // b
 
 
 def view_of(checks: Checks, tensor: te.Tensor, layout: str, needs: Iterable[str]) -> View:

@@ -5,6 +5,7 @@ from typing import Any
 
 import te
 from topi._checks import Checks
+from topi._indexing import clamp
 
 Widths = Sequence[te.Size]
 Fold = Callable[[te.Expr, te.Size], te.Expr]  # from any position and the size of an axis to a position on it
@@ -51,7 +52,7 @@ def replicate_pad(
     data: te.Tensor, pad_before: Widths, pad_after: Widths | None = None, name: str = "ReplicatePadInput"
 ) -> te.Tensor:
     """`pad` with the nearest element of `data`: `1 2 3` becomes `1 1 1 2 3 3 3`."""
-    return _pad(Checks("replicate_pad", data=data), data, pad_before, pad_after, name, _clamp)
+    return _pad(Checks("replicate_pad", data=data), data, pad_before, pad_after, name, clamp)
 
 
 def circular_pad(
@@ -75,10 +76,6 @@ def dilate(
         return te.if_then_else(is_original, original, te.const(dilation_value, data.dtype))
 
     return checks.done(te.compute(shape, element, name))
-
-
-def _clamp(position: te.Expr, size: te.Size) -> te.Expr:
-    return te.maximum(te.minimum(position, size - 1), 0)
 
 
 def _mirror(position: te.Expr, size: te.Size) -> te.Expr:

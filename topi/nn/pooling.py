@@ -6,7 +6,7 @@ from typing import Any
 
 import te
 from topi._checks import Checks
-from topi._indexing import ravel
+from topi._indexing import ceil_div, ravel
 from topi._layout import Coordinates, Layout, Part, View
 from topi._rows import counter, reduce_over
 from topi.nn._precision import widen
@@ -14,7 +14,6 @@ from topi.nn._window import (
     Ints,
     Padding,
     Window,
-    ceil_div,
     count_windows,
     make_windows,
     pad_for,

@@ -6,13 +6,14 @@ from typing import Any
 
 import te
 from topi.creation import full
+from topi.nn._precision import widen
 
 Box = Sequence[te.Expr]
 
 
 def corners(a: te.Expr, b: te.Expr, c: te.Expr, d: te.Expr) -> list[te.Expr]:
     """A box given by two opposite corners, as its low corner, its high corner and its area."""
-    a, b, c, d = (x.astype(te.accumulator_dtype(x.dtype)) for x in (a, b, c, d))
+    a, b, c, d = map(widen, (a, b, c, d))
     return [te.minimum(a, c), te.minimum(b, d), te.maximum(a, c), te.maximum(b, d), te.abs((c - a) * (d - b))]
 
 

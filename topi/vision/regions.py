@@ -5,8 +5,8 @@ from typing import Any
 
 import te
 from topi._checks import Checks
-from topi._indexing import from_end
-from topi.image._sampling import Taps, blend_dtype, channels_last, clamp, images_of, interpolate, is_within
+from topi._indexing import ceil_div, clamp, from_end
+from topi.image._sampling import Taps, blend_dtype, channels_last, images_of, interpolate, is_within
 
 _FAR = 2.0**30  # past the edge of any image, and safe in index arithmetic
 
@@ -159,7 +159,7 @@ def roi_pool(
             corners = regions.span(roi, name, wide)
             first, last = (te.floor(te.maximum(te.minimum(x + 0.5, _FAR), -_FAR)).astype("int64") for x in corners)
             length = te.maximum(last - first + 1, 1)
-            return first + i * length // bins, first + ((i + 1) * length + bins - 1) // bins
+            return first + i * length // bins, first + ceil_div((i + 1) * length, bins)
 
         starts, stops = te.compute((regions.count, bins), edges, name=f"{name.lower()}_edges")
 
