@@ -177,8 +177,9 @@ def report(results):
     ranked = sorted(ratios, key=ratios.get)
     print_table(results, [*(name for name in results if name not in ratios), *reversed(ranked)])
     print_means(ratios)
-    print("\nThe ten slowest on large input:", end="")
-    print_table(results, [name for name in ranked if name.endswith("large")][:10])
+    if large := [name for name in ranked if name.endswith("large")]:
+        print("\nThe ten slowest on large input:", end="")
+        print_table(results, large[:10])
     alone = dict.fromkeys(name.split()[0] for name, rows in results.items() if len(rows) == 1)
     print("\nWithout a twin, so timed but not checked:", ", ".join(alone) or "none")
     failures = [
