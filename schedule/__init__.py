@@ -17,7 +17,7 @@ from schedule.target import Target, resolve_target
 
 if TYPE_CHECKING:
     from schedule.comparison import compare
-    from schedule.tuning import tune
+    from schedule.tuning.tune import tune
 
 __all__ = [
     "Jitted",

@@ -16,7 +16,7 @@ from schedule.build import build
 from schedule.jit import Jitted
 from schedule.kernel import Kernel
 from schedule.measuring import plots
-from schedule.measuring.benchmark import Benchmark
+from schedule.measuring.benchmark import Benchmark, noise_notes
 from schedule.measuring.display import Destination, Part, Result, Table, number_text, share_text, time_text
 from schedule.measuring.inputs import given_or_random
 from schedule.measuring.native import BoundCall
@@ -65,7 +65,7 @@ class Comparison(Result):
             columns["roofline"] = [share_text(result.roofline_share or 0) for result in results]
         table = Table(list(columns), list(zip(*columns.values())), "<".ljust(len(columns), ">"))
         notes = [f"The time of a kernel includes a copy of {c.argument} ({c.reason})." for c in baseline.copies]
-        return [f"Calls from Python: {baseline.conditions}", table, *notes]
+        return [f"Calls from Python: {baseline.conditions}", table, *notes, *noise_notes(results)]
 
     def to_dict(self) -> dict[str, Any]:
         return {"results": [self[name].to_dict() | {"speedup": ratio} for name, ratio in self.speedups.items()]}

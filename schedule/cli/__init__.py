@@ -1,6 +1,7 @@
 """The `tilewright` command."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 
@@ -9,12 +10,14 @@ from schedule.cli.options import make_parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = make_parser().parse(argv)
-    from schedule.cli import commands  # late, so that help and usage errors come at once
+    from schedule.cli import commands  # late, since help and usage errors need none of it
     from schedule.measuring.display import printable
 
     try:
         result = getattr(commands, options.command)(options)
-        print(json.dumps(result.data, indent=2, allow_nan=False) if options.json else result.text)
+        print(json.dumps(result.data, indent=2, allow_nan=False) if options.json else result.text, flush=True)
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return 130
     except Exception as error:  # the user's own function may raise anything

@@ -59,8 +59,8 @@ def _not_vectorized(stage: Facts, spot: Facts, target: Target) -> str | None:
         return None
     if stage["scalar_because"]:
         return f"Its vectorized loop stayed scalar, because {stage['scalar_because'][0]}. Vectorize another loop."
-    if (loop := spot["best_lanes"]) is None:
-        return None
+    if (loop := spot["best_lanes"]) is None or (loop != spot["innermost"] and spot["best_lanes_strided"]):
+        return None  # vectors would need gathers that the scalar code does not
     move = "" if loop == spot["innermost"] else f"reorder {label(loop)} to be innermost and "
     return f"It handles one element at a time. To fill a vector, {move}call {_step(stage, 'vectorize', loop)}."
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from schedule.runtime.arguments import Copy
     from schedule.runtime.program import Program
     from schedule.work import Work
+
+_NOTABLE_SPREAD = 0.25
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,6 +72,7 @@ class Benchmark(Result):
                 ("roofline", share_text(self.roofline_share or 0), f"of what the peak {roof.limit(work)} allows")
             )
         notes = [f"Not timed: a call first copies {copy.argument} ({copy.reason})." for copy in self.copies]
+        notes += noise_notes([self])
         if (self.roofline_share or 0) > 1:
             notes.append(
                 "That is above the roof: the schedule skips declared work, or the peaks were measured under load."
@@ -84,6 +87,11 @@ class Benchmark(Result):
             "roof": self.roof and self.roof._asdict(),
             "copies": [copy._asdict() for copy in self.copies],
         }
+
+
+def noise_notes(results: Iterable[Benchmark]) -> list[str]:
+    is_noisy = any(result.timing.spread > _NOTABLE_SPREAD for result in results)
+    return ["The samples vary widely, so the machine is probably busy."] * is_noisy
 
 
 def benchmark(

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from schedule.runtime.process import allowed_threads
 
 BATCH_SECONDS = 5e-4
@@ -31,11 +33,14 @@ class Timing:
         return min(self.samples)
 
     @property
+    def quartiles(self) -> tuple[float, float]:
+        low, high = np.quantile(self.samples, [0.25, 0.75])
+        return float(low), float(high)
+
+    @property
     def spread(self) -> float:
         """Half the distance between the quartiles, as a share of the median."""
-        if len(self.samples) < 2:
-            return 0.0
-        low, _, high = statistics.quantiles(self.samples, method="inclusive")
+        low, high = self.quartiles
         return (high - low) / 2 / self.median
 
     def to_dict(self) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def test_bench(run, tmp_path):
     assert (result["work"]["flops"], result["threads"]) == (48, 1)
     assert run("bench ops.py:by_hand 4 --profile --seconds 0 --json")["stages"][0]["name"] == "y"
     table = run("bench topi:exp 16 --against numpy:exp --seconds 0 --plot bars.png")
-    assert [line.split()[0] for line in table.splitlines()[2:]] == ["numpy:exp", "exp"]
+    assert [line.split()[0] for line in table.splitlines()[2:4]] == ["numpy:exp", "exp"]
     assert {"roof.png", "bars.png"} <= {path.name for path in tmp_path.iterdir()}
 
 

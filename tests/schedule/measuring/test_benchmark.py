@@ -34,6 +34,11 @@ def test_rates_and_the_roofline_follow_from_the_time():
     assert "&lt;k&gt;" in result._repr_html_()
 
 
+def test_doubtful_figures_come_with_a_warning():
+    noisy = Benchmark("k", Timing((1.0, 2.0, 9.0)), 1, "warm", Work(0, 3_000_000_000, "float32"), Roof(1, 1))
+    assert "probably busy" in str(noisy) and "above the roof" in str(noisy)
+
+
 def test_short_calls_are_timed_in_batches():
     counts = []
     timing = sample(lambda calls: counts.append(calls) or calls * 50e-9 + 100e-9, seconds=0, repeats=7)

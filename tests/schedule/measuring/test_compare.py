@@ -22,7 +22,7 @@ def test_schedules_kernels_and_functions_side_by_side(tmp_path):
     contenders = {"_numpy": np.matmul, "$\\plain$": plain(*args), "tiled": tiled(args, 4, 8)}
     result = schedule.compare(contenders, args=args, seconds=0)
     assert result.speedups["tiled"] == result["_numpy"].seconds / result["tiled"].seconds
-    assert [line.split()[0] for line in str(result).splitlines()[2:]] == list(contenders)
+    assert [line.split()[0] for line in str(result).splitlines()[2:5]] == list(contenders)
     rows = json.loads(result.to_json())["results"]
     assert [(row["name"], row["work"]["flops"]) for row in rows] == [(name, 1024) for name in contenders]
 
