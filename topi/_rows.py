@@ -39,7 +39,7 @@ class Rows:
 
     def mean(self, term: Callable[[Index], te.Expr], name: str, correction: float = 0) -> te.Tensor:
         total = self.reduce(te.sum, term, f"{name}.sum")
-        divisor = te.maximum(te.const(self.length, total.dtype) - correction, 0)
+        divisor = te.maximum(te.const(self.length, total.dtype) - correction, 0) if correction else self.length
         return te.compute(self.shape, lambda *row: total[row] / divisor, name)
 
     def moments(
