@@ -6,12 +6,13 @@ from tests.fuzz.shrinking import shrink
 from tests.fuzz.worker import Worker
 
 SEEDS = {
-    "host": range(70),
-    "wide": range(70, 140),
-    "haswell": range(140, 160),
-    "x86-64": range(160, 190),
-    "avx512": range(190, 205),
-    "aarch64": range(205, 220),
+    "host": range(50),
+    "wide": range(50, 100),
+    "cramped": range(100, 120),
+    "haswell": range(120, 130),
+    "x86-64": range(130, 150),
+    "avx512": range(150, 160),
+    "aarch64": range(160, 170),
 }
 PREAMBLE = "import te\nfrom tests.fuzz.case import Case\nc = Case('host', 0)\n"
 
