@@ -68,8 +68,11 @@ class Model:
         if len(values) != len(self.inputs):
             names = ", ".join(each.name for each in self.inputs)
             raise TypeError(f"the model takes {len(self.inputs)} inputs ({names}), got {len(values)}")
-        given = [np.asarray(x, order="C") if type(to) is te.Tensor else x for to, x in zip(self.inputs, values)]
-        return given + self._slots_for(*[(x.shape, x.dtype) if type(x) is np.ndarray else x for x in given])
+        given: list[Any] = [
+            np.asarray(x, order="C") if type(to) is te.Tensor else x for to, x in zip(self.inputs, values)
+        ]
+        signature: list[Any] = [(x.shape, x.dtype) if type(x) is np.ndarray else x for x in given]
+        return given + self._slots_for(*signature)
 
 
 class _Plan:
@@ -102,8 +105,12 @@ class _Plan:
         shape = piece.core.output(0).shape
         results = [topi.reshape(each, shape) if _is_other_shape(each.shape, shape) else each for each in results]
         sizes = list(dict.fromkeys(size for op in piece.operations for size in graph.variables(op)))
-        kernel = schedule.compile_cached([*map(stand_ins.__getitem__, piece.inputs), *sizes, *results])
-        slots = self._call(piece.core.name, kernel, list(map(self._find, [*piece.inputs, *sizes])), len(results))
+        kernel = schedule.compile_cached(
+            [*map(stand_ins.__getitem__, piece.inputs), *sizes, *results], name=piece.core.name
+        )
+        slots = self._call(
+            piece.core.name, kernel, [*map(self._find, piece.inputs), *map(self._find, sizes)], len(results)
+        )
         self._slot_of.update(zip(piece.last.outputs, map(self._view, slots, results, piece.last.outputs)))
 
     def _find(self, value: Input) -> int:
@@ -154,6 +161,7 @@ def _with_lifetimes(steps: Sequence[Step], outputs: Sequence[int]) -> Iterable[t
     last_reader = {slot: step for step in steps for slot in step.arguments}
     for step in steps:
         dead = [slot for slot in set(step.arguments) if last_reader[slot] is step and slot not in outputs]
+        arguments: Callable[[list[Any]], Any]
         if len(step.arguments) > 1:
             arguments = operator.itemgetter(*step.arguments)
         else:  # a slice, because a getter of one item gives no sequence

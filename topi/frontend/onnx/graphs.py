@@ -6,6 +6,7 @@ entry in the table is replaced by its function body.
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -87,19 +88,14 @@ class Declaration:
         graphs = {each.name: each.g for each in node.attribute if each.type == each.GRAPH}
         is_ready = all(tensor is not None for name, tensor in zip(node.input, inputs) if name)
         for graph in graphs.values():  # only checked, since a branch may be taken at a later call
-            names = [*scope, *[info.name for info in graph.input]]
-            self._graph(graph, dict.fromkeys(names), opsets)
+            self._graph(graph, dict.fromkeys([*scope, *[info.name for info in graph.input]]), opsets)
         if not is_ready:
             return []
         if converter is None:
             return self._call(_body(schema, node, inputs, defaults, opsets), node, inputs, defaults, opsets)
-
-        def callable_of(graph: onnx.GraphProto) -> Any:
-            names = [info.name for info in graph.input]
-            return lambda *values: self._graph(graph, ChainMap(dict(zip(names, values, strict=True)), scope), opsets)
-
         if graphs:
-            return converter.convert(inputs, attributes | {name: callable_of(g) for name, g in graphs.items()}, node, 0)
+            run = {name: partial(self._graph, graph, ChainMap({}, scope), opsets) for name, graph in graphs.items()}
+            return converter.convert(inputs, run, node, schema.since_version)
         return self._convert(converter, schema, node, inputs, attributes, opsets)
 
     def _convert(
@@ -153,6 +149,8 @@ def _schema(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema:
     schema = onnx.defs.get_schema(node.op_type, opsets[domain], domain)
     if not domain and (opsets[""] > onnx.defs.onnx_opset_version() or schema.since_version > NEWEST_OPSET):
         raise UnsupportedError(f"opset {opsets['']}")
+    if schema.deprecated:
+        raise UnsupportedError(f"its form in opset {opsets[domain]}, which ONNX has withdrawn")
     return schema
 
 

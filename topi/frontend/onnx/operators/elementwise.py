@@ -15,6 +15,7 @@ _SAME_NAME = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor Greater IsNaN Less Log Log1p "
     "Reciprocal Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"
 )
+_SHIFTS = {"LEFT": topi.left_shift, "RIGHT": topi.right_shift}
 
 
 def _folded(function: Callable[[Any, Any], te.Tensor]) -> Callable[..., te.Tensor]:
@@ -54,7 +55,6 @@ register(
         "Xor": topi.logical_xor,
     }
 )
-_SHIFTS = {"LEFT": topi.left_shift, "RIGHT": topi.right_shift}
 
 
 @converts("Pow")

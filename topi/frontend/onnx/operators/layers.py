@@ -32,17 +32,28 @@ def _along_rows(function: Callable[[te.Tensor, int], te.Tensor]) -> Callable[...
     return convert
 
 
+def _log_softmax(x: te.Tensor, axis: int) -> te.Tensor:
+    """Unlike topi's and PyTorch's, it keeps the digits of a result near 0: the largest term is not added in."""
+    wide = x.astype(te.accumulator_dtype(x.dtype))
+    shifted = wide - topi.max(wide, axis, keepdims=True)
+    ties = topi.sum((shifted == 0).astype(wide.dtype), axis, keepdims=True) - 1
+    return shifted - topi.log1p(topi.sum(topi.where(shifted == 0, 0, topi.exp(shifted)), axis, keepdims=True) + ties)
+
+
 def _hardmax(x: te.Tensor, axis: int) -> te.Tensor:
     return topi.one_hot(topi.argmax(x, axis), 1, 0, x.shape[axis], axis, x.dtype)
 
 
 register(
     {
+        "GroupNormalization": lambda x, scale, bias, *, num_groups, epsilon: topi.nn.group_norm(
+            x, scale, bias, num_groups, 1, range(2, x.ndim), epsilon
+        ),
         "Hardmax": _along_rows(_hardmax),
         "InstanceNormalization": lambda x, scale, bias, *, epsilon: topi.nn.instance_norm(
             x, scale, bias, 1, range(2, x.ndim), epsilon
         ),
-        "LogSoftmax": _along_rows(topi.nn.log_softmax),
+        "LogSoftmax": _along_rows(_log_softmax),
         "Softmax": _along_rows(topi.nn.softmax),
     }
 )
@@ -58,15 +69,6 @@ def layer_normalization(
     inverse = topi.rsqrt(topi.mean((wide - mean) ** 2, axes, keepdims=True) + epsilon)
     y = (wide - mean) * inverse * scale
     return [y if bias is None else y + bias, mean, inverse]
-
-
-@converts("GroupNormalization")
-def group_normalization(
-    x: te.Tensor, scale: te.Tensor, bias: te.Tensor, *, num_groups: int, epsilon: float, version: int
-) -> te.Tensor:
-    if version < 21:  # they used to have an element for each group
-        scale, bias = (topi.repeat(each, static(x.shape[1]) // num_groups, 0) for each in (scale, bias))
-    return topi.nn.group_norm(x, scale, bias, num_groups, 1, range(2, x.ndim), epsilon)
 
 
 @converts("BatchNormalization")
@@ -138,6 +140,9 @@ def resize(
         old = [static(x.shape[axis]) for axis in along]
         factors = [pick(static(new) / size for new, size in zip(target, old))] * len(old)
         target = [int(size * factors[0] + 0.5) for size in old]
+    if factors and coordinate_transformation_mode == "align_corners":  # the corners are those of whole pixels
+        shape = topi.image.resize(x, target, along, scales=factors).shape
+        target, factors = [shape[axis] for axis in along], None
     region = floats(roi) if coordinate_transformation_mode == "tf_crop_and_resize" else None
     options = (coordinate_transformation_mode, nearest_mode, cubic_coeff_a, exclude_outside, extrapolation_value)
     return topi.image.resize(

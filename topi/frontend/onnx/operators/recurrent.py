@@ -17,7 +17,7 @@ def _recurrent(
     run: Callable[..., Sequence[te.Tensor]], inputs: Sequence[Any], usual: list[str], settings: dict[str, Any]
 ) -> list[te.Tensor]:
     """`run(activations, x, w, r, bias, *initial)` gives each state at each step, for one direction."""
-    x, w, r, bias, lengths, *initial = (*inputs, *[None] * (8 - len(inputs)))
+    x, w, r, bias, lengths, *initial = [*inputs, *list[Any]([None]) * (8 - len(inputs))]
     if lengths is not None:
         raise UnsupportedError("the input sequence_lens")
     backwards, is_batch_first = choose("direction", settings["direction"], _BACKWARDS), settings.get("layout")
@@ -89,8 +89,9 @@ def gru(*inputs: te.Tensor, linear_before_reset: int = 0, **settings: Any) -> li
 def lstm(*inputs: te.Tensor, **settings: Any) -> list[te.Tensor]:
     def run(functions: Sequence[Callable], *tensors: Any) -> Sequence[te.Tensor]:
         x, w, r, bias, hidden, cell, peepholes = tensors
-        biases = [None] * 2 if bias is None else topi.split(bias, 2)
+        b_i, b_h = [None] * 2 if bias is None else topi.split(bias, 2)
         p_i, p_o, p_f = [None] * 3 if peepholes is None else topi.split(peepholes, 3)
-        return topi.nn.lstm(x, w, r, *biases, hidden, cell, None, p_i, p_f, p_o, *functions[:3], weight_layout="IOFG")
+        f, g, h = functions[:3]
+        return topi.nn.lstm(x, w, r, b_i, b_h, hidden, cell, None, p_i, p_f, p_o, f, g, h, weight_layout="IOFG")
 
     return _recurrent(run, inputs, ["Sigmoid", "Tanh", "Tanh"], settings)

@@ -21,7 +21,7 @@ class _Window:
     def __init__(
         self,
         x: te.Tensor,
-        kernel_shape: Sequence[te.Size],
+        kernel_shape: Sequence[Any],
         auto_pad: str,
         pads: Sequence[int] | None = None,
         strides: Sequence[int] | None = None,
@@ -36,7 +36,7 @@ class _Window:
         self._auto_pad, self._pads = auto_pad, pads
 
     @property
-    def pads(self) -> Sequence[te.Size]:
+    def pads(self) -> Sequence[Any]:
         if not self.is_same:
             return self._pads or [0] * 2 * len(self.extents)
         lasts = [(extent - 1) % stride + 1 for extent, stride in zip(self.extents, self.strides)]
@@ -69,7 +69,7 @@ def conv_transpose(
     extra = output_padding or [0] * rank
     if window.is_same and not output_shape:
         output_shape = [extent * stride for extent, stride in zip(window.extents, window.strides)]
-    pads: Any = window.pads
+    pads = window.pads
     if output_shape:
         whole = [
             (n - 1) * step + span + more
@@ -95,6 +95,8 @@ def max_pool(x: te.Tensor, *, ceil_mode: int = 0, **given: Any) -> te.Tensor:
 
 @converts("AveragePool", also=WINDOW)
 def average_pool(x: te.Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **given: Any) -> te.Tensor:
+    if ceil_mode and count_include_pad and max(given.get("dilations", [1])) > 1:
+        raise UnsupportedError("ceil_mode with count_include_pad and dilations, on which ONNX and its runtime disagree")
     return _pool(x, "avg", ceil_mode, count_include_pad, given)
 
 
