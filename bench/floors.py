@@ -121,9 +121,11 @@ print(statistics.median(spent))
 
 def startup():
     with tempfile.TemporaryDirectory() as cache:
+        # An installed package has its bytecode.
+        environment = os.environ | {"TILEWRIGHT_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
 
         def child(code):
-            options = {"env": os.environ | {"TILEWRIGHT_CACHE_DIR": cache}, "cwd": os.path.dirname(w.__file__)}
+            options = {"env": environment, "cwd": os.path.dirname(w.__file__)}
             return float(subprocess.check_output([sys.executable, "-c", code], **options)) * 1e3
 
         print(f"import after NumPy: {statistics.median(child(_IMPORT) for _ in range(7)):.0f} ms")

@@ -1,12 +1,13 @@
 """Reading and replacing slices, triangles and diagonals."""
 
-import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import te
 from topi._checks import Checks, as_list
 from topi._indexing import from_end, replace
+
+_Slices = list[tuple[te.Expr, ...]]  # the first index, the end and the step on each leading axis
 
 
 def strided_slice(
@@ -44,7 +45,7 @@ def strided_slice(
     return a[(*parts, ...)]
 
 
-def _data_slices(check: Checks, a: te.Tensor, **bounds: te.Tensor | None) -> list[tuple[te.Expr, ...]]:
+def _data_slices(check: Checks, a: te.Tensor, **bounds: te.Tensor | None) -> _Slices:
     """The first index, the end and the step on each leading axis of `a`, from vectors and clipped as in Python."""
     check.optional(**bounds)
     vectors = {name: vector for name, vector in bounds.items() if vector is not None}
@@ -77,14 +78,23 @@ def dynamic_strided_slice(
     shape = check.sizes("output_shape", output_shape)
     check.that(len(shape) == a.ndim, f"output_shape {shape} must have {a.ndim} items")
 
-    def element(*i: te.Expr) -> te.Expr:
+    def element(i: Sequence[te.Expr], slices: _Slices) -> te.Expr:
         index = [
-            te.if_then_else(size <= _length(start, stop, step), start, -1 - at * step) + at * step
+            te.if_then_else(size <= _length(start, stop, step), start, -(1 << 62)) + at * step
             for at, size, (start, stop, step) in zip(i, shape, slices)
         ]
         return a[(*index, *i[len(slices) :])]
 
-    return check.done(te.compute(shape, element, name="dynamic_strided_slice"))
+    return check.done(_by_last_step(shape, slices, element, "dynamic_strided_slice"))
+
+
+def _by_last_step(shape: Sequence[te.Size], slices: _Slices, element: Callable, name: str) -> te.Tensor:
+    """A compute of `element(index, slices)`, with a branch for a last step of 1, where the reads are contiguous."""
+    if not 0 < len(slices) == len(shape):
+        return te.compute(shape, lambda *i: element(i, slices), name=name)
+    start, stop, step = slices[-1]
+    plain = [*slices[:-1], (start, stop, te.const(1, "int64"))]
+    return te.compute(shape, lambda *i: te.if_then_else(step == 1, element(i, plain), element(i, slices)), name=name)
 
 
 def _length(start: te.Expr, stop: te.Expr, step: te.Expr) -> te.Expr:
@@ -101,13 +111,14 @@ def strided_set(
     slices = _data_slices(check, a, begin=begin, end=end, strides=strides)
     check.shape("v", (*v.shape[: len(slices)], *a.shape[len(slices) :]))
 
-    def overwrite(b: te.Builder, out: te.Array, *rest: te.Expr) -> None:
-        bounds = [(b.let(start), b.let(step), b.let(_length(start, stop, step))) for start, stop, step in slices]
-        with contextlib.ExitStack() as loops:
-            index = [loops.enter_context(b.for_range(length)) for _, _, length in bounds]
-            out[(*[start + i * step for i, (start, step, _) in zip(index, bounds)], *rest)] = v[(*index, *rest)]
+    def element(i: Sequence[te.Expr], slices: _Slices) -> te.Expr:
+        index, conditions = [], []
+        for at, (start, stop, step) in zip(i, slices):
+            index.append((at - start) // step)
+            conditions += [index[-1] >= 0, index[-1] < _length(start, stop, step), (at - start) % step == 0]
+        return te.if_then_else(te.all(*conditions), v[(*index, *i[len(slices) :])].astype(a.dtype), a[i])
 
-    return te.program(check.done(a), a.shape[len(slices) :], overwrite, name="strided_set")
+    return check.done(_by_last_step(a.shape, slices, element, "strided_set"))
 
 
 def slice_scatter(input_tensor: te.Tensor, src: te.Tensor, start: Any, end: Any, step: int, axis: int) -> te.Tensor:

@@ -45,7 +45,10 @@ class _Rows:
 
 
 def sort(data: te.Tensor, axis: int = -1, is_ascend: Any = 1) -> te.Tensor:
-    """The elements in rising or falling order along `axis`. NaN is above every number, and 0.0 above -0.0."""
+    """The elements in rising or falling order along `axis`.
+
+    NaN is above every number, and loses its sign and payload. 0.0 is above -0.0.
+    """
     rows = _Rows(Checks("sort", data=data), data, axis, is_ascend)
     keys = sorted_keys(rows.shape, lambda *i: sort_key(rows.element(*i), rows.is_ascend, are_zeros_equal=False))
     return rows.result(rows.length, lambda *i: from_key(keys(*i), data.dtype, rows.is_ascend))

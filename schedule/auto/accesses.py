@@ -147,9 +147,9 @@ def uses_as_value(values: Sequence[Node], axes: Iterable[Axis]) -> bool:
     return any(node in wanted for node in found)
 
 
-def has_reuse(stage: Stage, axes: Sequence[Axis] | None = None) -> bool:
-    """Whether a register tile over `axes` would save loads: two of them each leave alone some operand."""
-    whole, axes = stage.reduction, stage.op.axes if axes is None else axes
+def has_reuse(stage: Stage) -> bool:
+    """Whether a register tile would save loads: two axes each leave alone some operand that the reduction moves."""
+    whole, axes = stage.reduction, stage.op.axes
     moving = [load for load in loads(whole.sources) if not load.free.isdisjoint(whole.axes)] if whole else []
     idle = [frozenset(axis for axis in axes if axis.hi > 0 and axis not in load.free) for load in moving]
     return len(set(filter(None, idle))) > 1

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from schedule.auto.accesses import has_reuse, is_static, points_of
+from schedule.auto.accesses import accesses_of, has_reuse, is_static, points_of
 from schedule.auto.context import Context
 from schedule.steps.stage import Stage
 from te.dtypes import BYTES
@@ -11,6 +11,7 @@ from te.ir.nodes import DATA, Axis, Load
 from te.ir.walk import loads
 
 _WIDEST_HALO = 16
+_ENOUGH_REUSE = 32  # uses of an operand's element
 _TILED_ROWS = 48
 _MOST_MEMBERS = 24
 
@@ -28,7 +29,13 @@ class Member:
 
     def needs_rows(self, depth: int) -> bool:
         """Whether its register tiles need several points of the first `depth` axes at a time."""
-        return has_reuse(self.stage) and not has_reuse(self.stage, self.inner_axes(depth))
+        whole = self.stage.reduction
+        return has_reuse(self.stage) and any(
+            any(axis not in load.free for axis in self.images[:depth])
+            and points_of(axis for axis in self.inner_axes(depth) if axis not in load.free) < _ENOUGH_REUSE
+            for load in loads(whole.sources if whole else ())
+            if not load.free.isdisjoint(whole.axes if whole else ())
+        )
 
     def bytes(self, depth: int) -> int:
         """Its size for one point of the first `depth` axes."""
@@ -80,6 +87,14 @@ def _place(load: Load, axis: Axis) -> int | None:
     return None if reach.flags & DATA or reach.hi - reach.lo > _WIDEST_HALO else moving[0]
 
 
+def _sums_columns(context: Context, member: Member, depth: int) -> bool:
+    """Whether a reduction streams along the axis that would come in blocks, which would break up its rows."""
+    if points_of(member.stage.op.reduce_axes) <= _WIDEST_HALO or has_reuse(member.stage):
+        return False
+    reads = [read for read in accesses_of(context.values(member.stage)) if read.moves_with(member.stage.op.reduce_axes)]
+    return any(read.step(member.images[depth - 1]) == 1 for read in reads)
+
+
 def best_depth(context: Context, members: list[Member], fused: Stage | None) -> int:
     """How many leading axes the outer loops take: the depth that keeps the most data in cache. 0 is no pipeline.
 
@@ -97,6 +112,8 @@ def best_depth(context: Context, members: list[Member], fused: Stage | None) -> 
             saving *= 0.9
         # Only the last axis comes in blocks: along the others, neighbors would be recomputed and reuse lost.
         if any(any(member.halos[: depth - 1]) or member.needs_rows(depth - 1) for member in inside):
+            continue
+        if any(_sums_columns(context, member, depth) for member in stored):
             continue
         rows = _TILED_ROWS if any(member.needs_rows(depth) for member in inside) else 1
         if rows > 1 and is_bounded and sum(member.bytes(0) for member in stored) <= context.target.l2_bytes // 4:

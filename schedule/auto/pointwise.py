@@ -80,8 +80,10 @@ def schedule_pointwise(context: Context, patch: Patch) -> None:
     if rows is not None:
         arrange(stage, [*[loop.handle for loop in loops], vector.handle, rows])
         stage.unroll(rows)
-    is_gather = any(read.offset.flags & DATA and read.stride(last.last) is None for read in reads)
-    prefers_scalar = is_gather and size <= 12 and not context.target.has("avx512f")
+    indirect = [read for read in reads if read.offset.flags & DATA and read.moves_with(last.axes)]
+    is_gather = bool(indirect) and all(read.stride(last.last) is None for read in indirect)
+    is_light = size + operations([read.offset for read in indirect]) <= 8
+    prefers_scalar = is_gather and is_light and not context.target.has("avx512f")
     if context.choose(stage, "vectorize", [not prefers_scalar, prefers_scalar] if is_gather else [True]):
         stage.vectorize(vector.handle)
     if is_shared:

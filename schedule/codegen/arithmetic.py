@@ -157,6 +157,8 @@ def call(f: Function, node: Call, args: list[Value], declarations: set[str]) -> 
     name, first = node.function, args[0]
     if name in _INTRINSICS:
         return f.intrinsic(_INTRINSICS[name], *args)
+    if name.startswith("wide."):
+        return _divide(f, Binary(name.removeprefix("wide."), *node.args), *args)
     if name == "neg":
         return f.emit(f"fneg {first}", first.element, first.lanes)
     if name == "reinterpret":

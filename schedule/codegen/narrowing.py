@@ -52,6 +52,15 @@ def _scaled(node: Node, factor: int) -> Node:
     return node if factor == 1 else Binary("mul", node, Const(wrap(factor, _NARROW), _NARROW))
 
 
+def _divide_narrow_if_possible(node: Binary, lane: Axis) -> Node:
+    """64-bit vectors are divided lane by lane, but most values from data are small."""
+    a, b = node.args
+    shifted = [Binary("add", Cast(side, "uint64"), Const(_HALF_RANGE, "uint64")) for side in (a, b)]
+    is_large = Compare("ne", Binary("shr", Binary("or", *shifted), Const(31, "uint64")), Const(0, "uint64"))
+    small = Cast(Binary(node.op, low_bits(a, lane), low_bits(b, lane)), INDEX)
+    return Select(Call("unlikely", (is_large,), "bool"), Call(f"wide.{node.op}", (a, b), INDEX), small)
+
+
 def narrowed(node: Node, lane: Axis) -> Node:
     """A cheaper form of a comparison, a cast or a division of int64 vectors; else `node` itself."""
     match node:
@@ -70,4 +79,6 @@ def narrowed(node: Node, lane: Axis) -> Node:
         case Binary(op=op, dtype="int64", args=(a, b)) if op[-3:] in ("div", "mod") and node.depth <= _DEEPEST:
             if fits(a) and fits(b) and fits(node):
                 return Cast(low_bits(node, lane), INDEX)
+            if not (isinstance(b, Const) and b.value.bit_count() == 1) and fits(b) >= isinstance(b, Const):
+                return _divide_narrow_if_possible(node, lane)
     return node

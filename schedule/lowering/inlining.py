@@ -1,6 +1,6 @@
 """Replaces each load of an inlined stage by the stage's value at that index."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from schedule.analysis.safety import only_where
 from schedule.errors import ScheduleError
@@ -10,10 +10,10 @@ from te.ir import index as ix
 from te.ir.nodes import CHECK, DATA, REDUCE, TRUE, Axis, Buffer, Check, Load, Node, Reduce
 from te.ir.walk import Rewriter, Substitution
 
-MOST_NODES = 200_000
+MOST_NODES = 40_000  # in one expression
 
 
-def inliner(stages: Iterable[Stage]) -> Rewriter:
+def inliner(stages: Iterable[Stage]) -> Callable[[Node], Node]:
     """Works from the reader down, so a chain of stages costs its length and not the square of it."""
     sources = {buffer: stage for stage in stages for buffer in stage.buffers}
 
@@ -21,7 +21,7 @@ def inliner(stages: Iterable[Stage]) -> Rewriter:
         if type(node) is not Load or node.buffer not in sources:
             return node
         stage = sources[node.buffer]
-        if len(rewriter.done) > MOST_NODES:
+        if len(rewriter.done) > limit:
             raise ScheduleError(
                 f"inlining {stage.name} makes an expression of more than {MOST_NODES} operations. "
                 "Leave some stages of the chain at the root, or use compute_at."
@@ -33,7 +33,14 @@ def inliner(stages: Iterable[Stage]) -> Rewriter:
         return value
 
     rewriter = Rewriter(expand, lambda node: sources and node.flags & DATA | node.depth, repeat=True)
-    return rewriter
+    limit = 0
+
+    def inline(root: Node) -> Node:
+        nonlocal limit
+        limit = len(rewriter.done) + MOST_NODES
+        return rewriter(root)
+
+    return inline
 
 
 def value_at(stage: Stage, use: Load) -> Node:
