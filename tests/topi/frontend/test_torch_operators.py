@@ -38,7 +38,10 @@ ORDERS = "eq ne lt le gt ge"
 CASES = {
     "roots-and-logs": (methods("sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p erf erfc"), [SPECIAL]),
     "angles": (methods("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"), [SPECIAL]),
-    "rounding": (methods("abs neg sign signbit ceil floor round trunc frac isinf isnan isfinite nan_to_num"), [SPECIAL]),
+    "rounding": (
+        methods("abs neg sign signbit ceil floor round trunc frac isinf isnan isfinite nan_to_num"),
+        [SPECIAL],
+    ),
     "of-integers": (methods("abs neg sign signbit floor exp sigmoid relu bitwise_not logical_not"), [WHOLE]),
     "pairs": (
         methods(f"add sub mul div pow maximum minimum fmax fmin atan2 hypot copysign {ORDERS}"),
@@ -70,7 +73,10 @@ CASES = {
     ),
     "bools": (lambda a, b: [a + b, a * b, a & b, ~a, a == b, a + 1, a.sum(), a.cumsum(0)], [X > 0, WHOLE > 0]),
     "casts": (lambda x: [x.long(), x.half(), x.bool(), x.double(), (x * 9).byte(), x.view(torch.int32)], [X]),
-    "limits": (lambda x: [x.clamp(-1, 1), x.clamp(min=0), x.clamp(x.flip(0), None), F.hardtanh(x), F.relu6(x)], [SPECIAL]),
+    "limits": (
+        lambda x: [x.clamp(-1, 1), x.clamp(min=0), x.clamp(x.flip(0), None), F.hardtanh(x), F.relu6(x)],
+        [SPECIAL],
+    ),
     "activations": (
         lambda x: [
             *[f(x) for f in (F.relu, F.silu, F.gelu, F.elu, F.selu, F.celu, F.mish, F.hardswish, F.glu, F.logsigmoid)],
@@ -78,7 +84,10 @@ CASES = {
         ],
         [X],
     ),
-    "selection": (lambda x, i: [torch.where(i > 0, x, i), x.lerp(x[0], 0.3), torch.isin(i, i[0], invert=True)], [X, WHOLE]),
+    "selection": (
+        lambda x, i: [torch.where(i > 0, x, i), x.lerp(x[0], 0.3), torch.isin(i, i[0], invert=True)],
+        [X, WHOLE],
+    ),
     "creation": (
         lambda x: [
             *[torch.arange(2, 20, 3), torch.arange(1, 0, -0.15), torch.linspace(0, 1, 7), torch.eye(3, 4)],
@@ -104,7 +113,10 @@ CASES = {
         [CUBE],
     ),
     "padding": (
-        lambda x: [F.pad(x, (1, -2, 0, 3), value=-1.5), *[F.pad(x, (2, 1, 1, 3), m) for m in ("reflect", "replicate", "circular")]],
+        lambda x: [
+            F.pad(x, (1, -2, 0, 3), value=-1.5),
+            *[F.pad(x, (2, 1, 1, 3), m) for m in ("reflect", "replicate", "circular")],
+        ],
         [IMAGE],
     ),
     "reading": (
@@ -174,8 +186,17 @@ CASES = {
     "normalization": (
         lambda x, w: [
             *[torch.native_layer_norm(x, (7, 9), x[0, 0], x[0, 1], 1e-5), F.rms_norm(x, (9,)), F.normalize(x)],
-            *[torch.native_group_norm(x, w, -w, 2, 4, 63, 2, 1e-5), F.instance_norm(x), x.softmax(1), x.log_softmax(-1)],
-            *[F.batch_norm(x, w, w * w + 1, w, -w), F.batch_norm(x, None, None, training=True), F.dropout(x, 0.5, False)],
+            *[
+                torch.native_group_norm(x, w, -w, 2, 4, 63, 2, 1e-5),
+                F.instance_norm(x),
+                x.softmax(1),
+                x.log_softmax(-1),
+            ],
+            *[
+                F.batch_norm(x, w, w * w + 1, w, -w),
+                F.batch_norm(x, None, None, training=True),
+                F.dropout(x, 0.5, False),
+            ],
         ],
         [IMAGE, normal(4)],
     ),
@@ -194,9 +215,13 @@ CASES = {
         ],
         [IMAGE],
     ),
-    "losses": (lambda x, i: [F.cross_entropy(x, i[:, 0]), F.mse_loss(x, x.flip(0)), F.cosine_similarity(x, x + 1)], [X, INDEX]),
+    "losses": (
+        lambda x, i: [F.cross_entropy(x, i[:, 0]), F.mse_loss(x, x.flip(0)), F.cosine_similarity(x, x + 1)],
+        [X, INDEX],
+    ),
+    "internal": (lambda x: [aten.alias(x), torch.ops.prims.convert_element_type(x, torch.int32)], [X]),
     "item": (lambda x, i: [x * x[0, 0].item(), x + (i[0, 0].item() * 2 + 1)], [X, INDEX]),
-}  # fmt: skip
+}
 
 
 class Function(torch.nn.Module):
@@ -214,6 +239,7 @@ def exported(name):
     return torch.export.export(Function(fn), tuple(inputs))
 
 
+@pytest.mark.filterwarnings("ignore:The reduce argument of torch.scatter")
 @pytest.mark.parametrize("name", CASES)
 def test_operators_agree_with_eager(name):
     fn, inputs = CASES[name]

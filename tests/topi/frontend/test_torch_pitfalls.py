@@ -54,12 +54,23 @@ FUTURE = ~np.tri(7, dtype=bool)  # nn.MultiheadAttention hides where a bool mask
 PADDING = np.arange(7) >= np.array([[7], [3]])
 
 
-@table("batch_first, fn, masks", {
-    "no-mask": (True, lambda mha, x: mha(x, x, x), []),
-    "bool-mask": (True, lambda mha, x, m: mha(x, x, x, attn_mask=m), [FUTURE]),
-    "additive-mask": (False, lambda mha, x, m: mha(x, x, x, attn_mask=m), [np.where(FUTURE, np.float32(-INF), normal((7, 7)))]),
-    "both-masks": (False, lambda mha, x, m, p: mha(x, x, x, attn_mask=m, key_padding_mask=p, need_weights=False)[0], [FUTURE, PADDING]),
-})  # fmt: skip
+@table(
+    "batch_first, fn, masks",
+    {
+        "no-mask": (True, lambda mha, x: mha(x, x, x), []),
+        "bool-mask": (True, lambda mha, x, m: mha(x, x, x, attn_mask=m), [FUTURE]),
+        "additive-mask": (
+            False,
+            lambda mha, x, m: mha(x, x, x, attn_mask=m),
+            [np.where(FUTURE, np.float32(-INF), normal((7, 7)))],
+        ),
+        "both-masks": (
+            False,
+            lambda mha, x, m, p: mha(x, x, x, attn_mask=m, key_padding_mask=p, need_weights=False)[0],
+            [FUTURE, PADDING],
+        ),
+    },
+)
 def test_multihead_attention(agrees, batch_first, fn, masks):
     mha = torch.nn.MultiheadAttention(24, 3, batch_first=batch_first)
     for draw, weight in enumerate(mha.parameters(), 1):
@@ -88,21 +99,33 @@ def test_scaled_dot_product_attention(agrees, batch, sizes, mask, options):
 FLAGS = np.array([[0, 0, 0], [0, 1, 0]], bool)
 
 
-@table("fn, inputs", {
-    "masked_fill-inf": (lambda x, m: x.masked_fill(m, -INF), [normal((2, 5, 19)), coins((5, 1))]),
-    "masked_fill-nan-float16": (lambda x, m: x.masked_fill(m, NAN), [ramp((5, 19), "float16"), coins((19,))]),
-    "masked_fill-integer": (lambda x, m: x.masked_fill(m, -7), [ramp((5, 19), "int64"), coins((5, 19))]),
-    "masked_fill-in-place": (lambda m: torch.zeros_like(m, dtype=torch.float32).masked_fill_(m, -INF), [coins((5, 19))]),
-    "full_like": (lambda x, i: (torch.full_like(x, NAN), torch.full_like(i, INF, dtype=torch.float32)), [ramp((3, 5)), ramp((7,), "int32")]),
-    "any": (lambda x: (torch.ops.aten.any(x, dim=1), x.any(), x.any(-1, keepdim=True), (~x).all(0)), [FLAGS]),
-    "any-of-floats": (lambda x: x.any(1), [np.array([[0, 0], [0, -2], [NAN, 0]], "float32")]),
-    "max-of-bool": (lambda x: (x.max(), x.min(), x.amax(1)), [FLAGS]),
-    "isin": (lambda x, v: torch.isin(x, v), [ramp((10, 10)) % 23, np.array([0, 3, 3, 7, 22, 4.5, -1, 99], "float32")]),
-    "take": (lambda x, i: torch.take(x, i), [ramp((3, 5)), np.array([14, 0, -1, 7], "int64")]),
-    "index_select": (lambda x, i: x.index_select(1, i), [ramp((3, 3), "float16"), np.array([2, 0, 1, 2], "int64")]),
-    "negative-index": (lambda x, i: x[i], [ramp((5, 3)), np.array([[-1, 0], [-5, 3]], "int64")]),
-    "reshape-chain": (lambda x: x.reshape(1, 1001, 1).reshape(1, 1001), [ramp((1, 1001, 1, 1))]),
-})  # fmt: skip
+@table(
+    "fn, inputs",
+    {
+        "masked_fill-inf": (lambda x, m: x.masked_fill(m, -INF), [normal((2, 5, 19)), coins((5, 1))]),
+        "masked_fill-nan-float16": (lambda x, m: x.masked_fill(m, NAN), [ramp((5, 19), "float16"), coins((19,))]),
+        "masked_fill-integer": (lambda x, m: x.masked_fill(m, -7), [ramp((5, 19), "int64"), coins((5, 19))]),
+        "masked_fill-in-place": (
+            lambda m: torch.zeros_like(m, dtype=torch.float32).masked_fill_(m, -INF),
+            [coins((5, 19))],
+        ),
+        "full_like": (
+            lambda x, i: (torch.full_like(x, NAN), torch.full_like(i, INF, dtype=torch.float32)),
+            [ramp((3, 5)), ramp((7,), "int32")],
+        ),
+        "any": (lambda x: (torch.ops.aten.any(x, dim=1), x.any(), x.any(-1, keepdim=True), (~x).all(0)), [FLAGS]),
+        "any-of-floats": (lambda x: x.any(1), [np.array([[0, 0], [0, -2], [NAN, 0]], "float32")]),
+        "max-of-bool": (lambda x: (x.max(), x.min(), x.amax(1)), [FLAGS]),
+        "isin": (
+            lambda x, v: torch.isin(x, v),
+            [ramp((10, 10)) % 23, np.array([0, 3, 3, 7, 22, 4.5, -1, 99], "float32")],
+        ),
+        "take": (lambda x, i: torch.take(x, i), [ramp((3, 5)), np.array([14, 0, -1, 7], "int64")]),
+        "index_select": (lambda x, i: x.index_select(1, i), [ramp((3, 3), "float16"), np.array([2, 0, 1, 2], "int64")]),
+        "negative-index": (lambda x, i: x[i], [ramp((5, 3)), np.array([[-1, 0], [-5, 3]], "int64")]),
+        "reshape-chain": (lambda x: x.reshape(1, 1001, 1).reshape(1, 1001), [ramp((1, 1001, 1, 1))]),
+    },
+)
 def test_operator(agrees, fn, inputs):
     agrees(fn, inputs)
 
@@ -111,17 +134,26 @@ def test_matmul_broadcasts(agrees):
     agrees(lambda a, b: a @ b, [normal((4, 32, 16, 32)), normal((1, 32, 32, 16), 1)], tol=5e-6)
 
 
-@table("shape, fn", {
-    "2x0x4": ((2, 0, 4), lambda x: (x.reshape(0, 4), x.view(0, 4), x.reshape(0), x.reshape(0, 0, 4), torch.flatten(x))),
-    "0x3": ((0, 3), lambda x: (x.reshape(3, 0), x.reshape(0, 0), torch.flatten(x))),
-    "3x0": ((3, 0), lambda x: x.reshape(0, 0)),
-    "2x3x0": ((2, 3, 0), lambda x: torch.flatten(x)),
-    "0x3x5": ((0, 3, 5), lambda x: (x.reshape(0, 0, 0), x.reshape(0, 0, 5).reshape(0, 0, 0))),
-    "unflatten": ((2, 0), lambda x: x.unflatten(0, (2, -1))),
-    "reshape_as": ((2, 0, 4), lambda x: x.reshape_as(x.permute(1, 2, 0))),
-    "as_strided": ((2, 0, 4), lambda x: x.as_strided((0, 4), (4, 1))),
-    "other-operators": ((2, 0, 1), lambda x: (x.squeeze(2), x.expand(2, 0, 4), x.sum(1), torch.cat([x, x.new_ones(2, 3, 1)], 1))),
-})  # fmt: skip
+@table(
+    "shape, fn",
+    {
+        "2x0x4": (
+            (2, 0, 4),
+            lambda x: (x.reshape(0, 4), x.view(0, 4), x.reshape(0), x.reshape(0, 0, 4), torch.flatten(x)),
+        ),
+        "0x3": ((0, 3), lambda x: (x.reshape(3, 0), x.reshape(0, 0), torch.flatten(x))),
+        "3x0": ((3, 0), lambda x: x.reshape(0, 0)),
+        "2x3x0": ((2, 3, 0), lambda x: torch.flatten(x)),
+        "0x3x5": ((0, 3, 5), lambda x: (x.reshape(0, 0, 0), x.reshape(0, 0, 5).reshape(0, 0, 0))),
+        "unflatten": ((2, 0), lambda x: x.unflatten(0, (2, -1))),
+        "reshape_as": ((2, 0, 4), lambda x: x.reshape_as(x.permute(1, 2, 0))),
+        "as_strided": ((2, 0, 4), lambda x: x.as_strided((0, 4), (4, 1))),
+        "other-operators": (
+            (2, 0, 1),
+            lambda x: (x.squeeze(2), x.expand(2, 0, 4), x.sum(1), torch.cat([x, x.new_ones(2, 3, 1)], 1)),
+        ),
+    },
+)
 def test_empty_axes(agrees, shape, fn):
     agrees(fn, [ramp(shape)])
 

@@ -133,7 +133,7 @@ def test_one_import_serves_every_batch_and_length():
     for x in (torch.randn(2, 5, 16), torch.randn(1, 1, 16), torch.randn(3, 37, 16)):
         assert_close(model(x), encoder(x).detach())
     kernels = model.model.kernels
-    assert len({id(kernel.compiled) for kernel in kernels}) <= len(kernels) // 2 + 1
+    assert len({kernel.compiled.object_code for kernel in kernels}) <= len(kernels) // 2 + 1
 
 
 SIZED = {

@@ -1,6 +1,7 @@
 """The PyTorch importer.
 
 exported, dynamo  the two ways in: `torch.export` and `torch.compile`
+contract          what an exported program assumes of its arguments
 decompositions    what PyTorch rewrites first, so that the table stays short
 program           declares a graph of ATen operators node by node, and runs it on torch tensors
 table             the converters, from pointwise, shapes, indexing, reductions and layers

@@ -22,6 +22,8 @@ class Contract:
         self._graph = torch.fx.Graph()  # a copy of the placeholders, which does not keep the weights alive
         self._nodes = [self._graph.node_copy(node) for node, spec in nodes if spec.kind == InputKind.USER_INPUT]
         self._structure = exported.call_spec.in_spec
+        is_flat = self._structure == pytree.tree_structure((tuple(self._nodes), {}))
+        self._positional = len(self._nodes) if is_flat else None  # walking a tree takes longer than a small model
         self._ranges = exported.range_constraints
         self._guards = exported.module()._guards_fn.forward if exported._guards_code else None
         self._reads_memory = bool(exported.graph.find_nodes(op="call_function", target=overload("as_strided")))
@@ -29,11 +31,7 @@ class Contract:
 
     def flatten(self, args: tuple, kwargs: dict[str, Any]) -> list[Any]:
         """The arguments as the graph takes them. Raises TypeError or ValueError if they are not what it assumes."""
-        try:
-            values = self._structure.flatten_up_to((args, kwargs))
-        except ValueError as error:
-            expected = self._structure.unflatten([node.name for node in self._nodes])
-            raise TypeError(f"the model was exported for the arguments and keywords {expected}: {error}") from None
+        values = list(args) if len(args) == self._positional and not kwargs else self._leaves(args, kwargs)
         signature = tuple(map(self._describe, self._nodes, values))
         if signature not in self._accepted:
             self._check(values)
@@ -41,6 +39,13 @@ class Contract:
                 self._accepted.clear()
             self._accepted.add(signature)
         return values
+
+    def _leaves(self, args: tuple, kwargs: dict[str, Any]) -> list[Any]:
+        try:
+            return self._structure.flatten_up_to((args, kwargs))
+        except ValueError as error:
+            expected = self._structure.unflatten([node.name for node in self._nodes])
+            raise TypeError(f"the model was exported for the arguments and keywords {expected}: {error}") from None
 
     def _describe(self, node: Node, value: Any) -> Any:
         """All that `_check` looks at."""

@@ -24,7 +24,9 @@ def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[...,
 
 
 def _compile(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
-    """The rest of PyTorch counts on the strides and the aliasing that it traced. So the kernels lay each result out
+    """One functional graph as a function of a list of its inputs.
+
+    The rest of PyTorch counts on the strides and the aliasing that it traced. So the kernels lay each result out
     as traced, and the views that lead from there to the outputs stay real views, in a graph of their own.
     """
     graph = torch.fx.Graph()

@@ -65,7 +65,7 @@ class ExportedModel:
         leaves = self._leaves.copy()
         for at, result in zip(self._computed, results[len(self._mutated) :]):
             leaves[at] = result
-        return self._structure.unflatten(leaves)
+        return leaves[0] if self._structure.is_leaf() else self._structure.unflatten(leaves)
 
     def _require_alone(self, values: list[Any], mutated: int) -> None:
         for at, other in enumerate(values):

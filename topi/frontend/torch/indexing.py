@@ -54,8 +54,9 @@ def _scatter_reduce(
 
 
 def _indexed_first(x: te.Tensor, indices: list[te.Tensor | None]) -> tuple[list[int], list[te.Tensor], list[int]]:
-    """An order for the axes of `x` with the indexed ones first, their indices, and the order that takes the result of
-    indexing those to PyTorch's, where adjacent indices stay in place.
+    """An order for the axes of `x` that puts the indexed ones first, their indices, and an order for the result.
+
+    topi indexes the leading axes, whereas PyTorch leaves the result of adjacent indices in their place.
     """
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     if any(index.dtype in ("bool", "uint8") for index in given.values()):
