@@ -23,7 +23,7 @@ def evaluate(outputs: Any, inputs: Mapping[Any, Any] | None = None) -> Any:
     tensors = [outputs] if isinstance(outputs, Tensor) else list(outputs)
     ops = topological(tensor.op for tensor in tensors)
     with np.errstate(all="ignore"):
-        values = _bind(inputs or {})
+        values = bind_inputs(inputs or {})
         for requirement in (requirement for op in ops for requirement in op.requirements):
             if not Evaluator(values).value(requirement.condition):
                 raise ValueError(requirement.message)
@@ -46,7 +46,7 @@ def solvable_size(extent: Node) -> tuple[Var, int, int] | None:
     return (atom, scale, offset) if isinstance(atom, Var) else None
 
 
-def _bind(inputs: Mapping[Any, Any]) -> Values:
+def bind_inputs(inputs: Mapping[Any, Any]) -> Values:
     values: Values = {}
     for key, given in inputs.items():
         if isinstance(key, Variable):

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from te.evaluation import _bind
+from te.evaluation import bind_inputs
 from te.expr import Expr, Size, Variable, to_index, wrap, wrap_size
 from te.ir import arith
 from te.ir import index as ix
@@ -67,7 +67,7 @@ def conditions(ops: Iterable[Operation]) -> list[tuple[Expr, str]]:
 
 def size_evaluator(inputs: Mapping[Any, Any]) -> Callable[[Size], Any]:
     """A function from an expression over sizes to its value, given the `inputs` of a `te.evaluate`, which it checks."""
-    evaluator = Evaluator(_bind(inputs))
+    evaluator = Evaluator(bind_inputs(inputs))
     return lambda size: evaluator.value(size.node).item() if isinstance(size, Expr) else size
 
 

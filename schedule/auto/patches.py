@@ -1,9 +1,9 @@
 """Chooses the rule for one patch of a stage, and finds the reduction whose epilogue that stage is."""
 
-from schedule.auto.accesses import accesses_of, has_reuse, operations, points_of
+from schedule.auto.accesses import has_reuse, operations, points_of
 from schedule.auto.context import Context, Patch
 from schedule.auto.pointwise import schedule_pointwise
-from schedule.auto.problems import epilogue_read
+from schedule.auto.problems import epilogue_read, streams_rows
 from schedule.auto.reductions import Pack, Reduction, is_too_deep
 from schedule.steps.stage import Stage
 from te.ir.walk import loads
@@ -61,9 +61,4 @@ def reduction_under(context: Context, stage: Stage) -> Stage | None:
 
 def _needs_passes(context: Context, stage: Stage) -> bool:
     """A reduction that goes over its results several times has no moment at which a tile is final."""
-    whole = stage.reduction
-    assert whole is not None
-    terms = points_of(whole.axes)
-    if has_reuse(stage):
-        return is_too_deep(context, terms)
-    return terms > 64 and not any(read.step(whole.axes[-1]) == 1 for read in accesses_of(context.values(stage)))
+    return streams_rows(context, stage) or (has_reuse(stage) and is_too_deep(context, points_of(stage.op.reduce_axes)))

@@ -60,6 +60,11 @@ def schedule_pointwise(context: Context, patch: Patch) -> None:
 
     if patch.may_thread and stage in context.outputs and not is_short:
         _stream_if_large(context, patch, store, reads)
+    if (onward := _continuing_dim(dims, reads)) is not None and not is_short and not period and not patch.may_thread:
+        loops.insert(-1, loops.pop(onward))
+        arrange(stage, [loop.handle for loop in loops])
+        stage.vectorize(loops[-1].handle)
+        return
     vector, rows = loops.pop(), None
     if loops and not is_short and not period and _shares_rows(dims[-2], reads) and 4 * size <= _MOST_UNROLLED:
         count = context.choose(stage, "stencil rows", [4, 2, 8, 1])
@@ -108,6 +113,14 @@ def _transposed_dim(dims: list[Dim], reads: list[Access]) -> int | None:
                 if read.step(dim.last) == 1:
                     return position
     return None
+
+
+def _continuing_dim(dims: list[Dim], reads: list[Access]) -> int | None:
+    """An outer dim along which a read goes on from a short last one, as when a matrix is cut into panels."""
+    last = dims[-1]
+    if len(reads) != 1 or reads[0].step(last.last) != 1 or last.extent * reads[0].itemsize > 4 * CACHE_LINE:
+        return None
+    return next((position for position, dim in enumerate(dims[:-2]) if reads[0].step(dim.last) == last.extent), None)
 
 
 def _stream_if_large(context: Context, patch: Patch, store: Access, reads: list[Access]) -> None:

@@ -1,6 +1,6 @@
 """States a reduction, as computed inside one patch, in the terms of the tile cost model."""
 
-from schedule.auto.accesses import Access, accesses_of, extent_of, operations
+from schedule.auto.accesses import Access, accesses_of, extent_of, nominal_bytes, operations, points_of
 from schedule.auto.context import Context, Dim, Patch, contiguous_dims
 from schedule.auto.tiles import Operand, Problem
 from schedule.lowering.dot_products import TERMS, byte_factors, has_dot_products
@@ -12,6 +12,8 @@ from te.ir.nodes import CHECK, DATA, Axis, Load, Node
 from te.ir.walk import Substitution, combined, loads
 
 _SHORT_AXIS = 64
+_LONG_ROW = 128
+_FEW_USES = 6  # the rows of one register tile
 
 
 def epilogue_read(context: Context, stage: Stage, reader: Stage) -> tuple[Node, ...] | None:
@@ -24,6 +26,20 @@ def epilogue_read(context: Context, stage: Stage, reader: Stage) -> tuple[Node, 
     is_same = all(isinstance(index, Axis) and index.stop is own.stop for own, index in pairs)
     is_onto = sorted(index.serial for _, index in pairs) == sorted(a.serial for a in reader.op.axes if a.hi > 0)
     return indices if pairs and is_same and is_onto and not guard else None
+
+
+def streams_rows(context: Context, stage: Stage) -> bool:
+    """Whether a reduction goes down long rows that it hardly reuses, so that it should read them in their own order."""
+    whole = stage.reduction
+    if not whole or points_of(whole.axes) <= 64 or not all(map(is_rectangular, whole.axes)):
+        return False
+    for read in accesses_of([context.inline(source) for source in whole.sources]):
+        is_down = min((read.step(axis) or 0 for axis in whole.axes if axis.hi > 0), default=0) > _LONG_ROW
+        if is_down and not context.is_constant(read.load) and any(read.step(axis) == 1 for axis in stage.op.axes):
+            uses = points_of(axis for axis in stage.op.axes if not read.moves_with([axis]))
+            if uses == 1 or (uses <= _FEW_USES and nominal_bytes(read.buffer) > context.target.l2_bytes):
+                return True
+    return False
 
 
 def host_axes(context: Context, stage: Stage, host: Stage) -> dict[Node, Node]:
@@ -68,6 +84,7 @@ def state_problem(context: Context, stage: Stage, patch: Patch) -> Problem:
         row_only=[] if ragged else _row_only_dims(dims, operands, apart, bounds),
         reduced=reduced,
         is_of_bytes=is_of_bytes,
+        is_streaming=host is stage and patch.may_thread and streams_rows(context, stage),
         operands=operands,
         results=results,
         operations=1 if is_of_bytes else max(operations(update), 1),

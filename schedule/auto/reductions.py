@@ -18,7 +18,8 @@ from te.ir.nodes import Axis
 from te.ir.walk import loads
 from te.ops import tensor_of
 
-_CANDIDATES = 12
+_CANDIDATES = 16
+_FEWEST_PANELS = 4  # so that packing reads several cache lines of each row at a time
 _TERMS_PER_LANE = 128  # in one block of a long float sum
 _BLOCKS_PER_LEVEL = 64
 
@@ -156,16 +157,17 @@ class Reduction:
         vectors = [operand for operand in problem.operands if operand.moves_with(tile.lane_dim)]
         shared = [each for each in vectors if not all(each.moves_with(dim) for dim in self.dims) or each.is_constant]
         columns = outer.pop(tile.lane_dim)
-        is_streaming = not shared and problem.terms > 64
+        is_streaming = problem.is_streaming and not tile.packed
         if not is_streaming and (not shared or problem.terms < 32):
             return [*outer.values()], [columns], False
         batch = [dim for dim in outer if dim in self.fixed or any(each.moves_with(dim) for each in shared or vectors)]
-        bytes_each = width * sum(operand.sources[0].itemsize for operand in shared or vectors if operand.sources)
-        fit = (
-            target.l1_bytes // 2 // max(bytes_each, 1)
-            if is_streaming
-            else target.l2_bytes // 4 // max(bytes_each * problem.terms, 1)
-        )
+        if is_streaming:  # then it is the results that stay in cache
+            rows = math.prod(dim.extent for dim in outer if dim not in batch)
+            fit = (target.l1_bytes // 2 if rows == 1 else target.l2_bytes // 4) // (rows * width * 4)
+        else:
+            itemsize = sum(source.itemsize for operand in shared for source in operand.sources[:1])
+            panel = max(width * itemsize * problem.terms, 1)
+            fit = max(target.l2_bytes // 4 // panel, min(target.l2_bytes // 2 // panel, _FEWEST_PANELS))
         fit = min(max(fit, 1), columns.trips)
         batches = math.prod(outer[dim].trips for dim in batch)
         if self.is_shared and (is_streaming or any(pack.stage not in self.context.constants for pack in self.packs)):
@@ -179,7 +181,10 @@ class Reduction:
         )
         block, inside = self.host.split(columns.handle, fit)
         jobs = [*[outer[dim] for dim in batch], Loop(block, -(-columns.trips // fit), columns.is_static)]
-        return jobs, [*[loop for dim, loop in outer.items() if dim not in batch], Loop(inside, fit)], not is_streaming
+        others = [loop for dim, loop in outer.items() if dim not in batch]
+        return (
+            (jobs, [Loop(inside, fit), *others], False) if is_streaming else (jobs, [*others, Loop(inside, fit)], True)
+        )
 
     def _passes(self, tile: Tile, terms: list[IterVar], rest: list[Loop]) -> list[IterVar]:
         """Cut a long reduction into passes over the results: to stream rows in order, or to keep a panel in cache."""
@@ -190,10 +195,8 @@ class Reduction:
         if not all(map(is_rectangular, self.axes)):
             return []
         inner = problem.terms // first.extent
-        vectors = [operand for operand in problem.operands if operand.moves_with(tile.lane_dim)]
-        is_streaming = not tile.packed and tile.row_dim is None and rest[-1].trips > 1
-        if is_streaming and problem.terms > 64 and any((operand.step(first.last) or 0) > 256 for operand in vectors):
-            depth = self.context.choose(self.stage, "pass", [16, 8, 32])
+        if problem.is_streaming and not tile.packed and rest[0].trips > 1:
+            depth = self.context.choose(self.stage, "pass", [16, 8, 32] if tile.rows > 1 else [8, 16, 32])
         elif tile.row_dim and is_too_deep(self.context, problem.terms):
             depth = self.context.choose(self.stage, "pass", [1024, 256, 512, 2048])
         else:

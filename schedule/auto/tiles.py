@@ -67,6 +67,7 @@ class Problem:
     lanes: int
     target: Target
     is_of_bytes: bool  # a sum of 8-bit products, four of which a lane can take at once
+    is_streaming: bool  # its large operand is best read once, row by row, and not packed
     blocks: dict[Axis, int]
     repeats: int  # patches that share one packing of what does not move between them
 
@@ -140,7 +141,7 @@ def _strays(p: Problem, operand: Operand, lane_dim: Dim) -> bool:
 
 
 def _packing_cycles(p: Problem, operand: Operand, lane_dim: Dim, is_row: bool) -> float | None:
-    if not operand.can_pack or not operand.sources:
+    if not operand.can_pack or not operand.sources or (p.is_streaming and operand.step(lane_dim.last) == 1):
         return None
     elements = math.prod(dim.extent for dim in p.dims + p.reduced if operand.moves_with(dim))
     if elements > 2 * math.prod(extent.hi for extent in operand.load.buffer.shape) and not _is_reused(p, operand, 64):

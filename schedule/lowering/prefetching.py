@@ -11,11 +11,12 @@ from schedule.lowering.widths import CACHE_LINE
 from schedule.steps.loops import UNBOUNDED, capacity
 from te.dtypes import BYTES
 from te.ir import index as ix
-from te.ir.nodes import CALL, DATA, ZERO, Axis, Buffer, Load, Node
+from te.ir.nodes import CALL, DATA, ZERO, Axis, Buffer, Const, Load, Node
 from te.ir.stmt import Body, For, Kind, Prefetch, Store, bodies
 from te.ir.walk import substitute
 
 _LINES_AT_ONCE = 4
+_LINES_IN_A_BURST = 32  # about as many as a core can wait for; the hardware's own prefetcher goes on from there
 _SYMBOLIC_TRIPS = 256
 
 
@@ -38,9 +39,11 @@ def add_prefetches(site: Site, buffer: Buffer, box: list[Interval], later: dict[
     count, path = capacity(ix.product(extents)), _busiest(site.body)[1]
     if is_contiguous and count < UNBOUNDED and _spread(path, count, line, further):
         return
-    axes = [
-        Axis(f"line{n}", ZERO, ix.ceildiv(extent, line if n == len(box) - 1 else 1)) for n, extent in enumerate(extents)
-    ]
+    axes: list[Axis] = []
+    budget = _LINES_IN_A_BURST
+    for extent in [ix.ceildiv(extents[-1], line), *extents[-2::-1]]:
+        axes.insert(0, Axis("line", ZERO, ix.minimum(extent, Const(budget))))
+        budget //= axes[0].hi + 1
     body = at([*axes[:-1], ix.mul(axes[-1], line)])
     for axis in axes[::-1]:
         body = (For(axis, body, Kind.UNROLLED if axis.hi < _LINES_AT_ONCE else Kind.SERIAL),)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from te.ir import bounds
 from te.ir import index as ix
-from te.ir.nodes import LOOP, ONE, ZERO, Axis, Binary, Const, Node
+from te.ir.nodes import DATA, LOOP, ONE, SIZE, ZERO, Axis, Binary, Const, Node
 
 UNBOUNDED = 1 << 31  # an extent that may reach this has no useful constant bound
+_LARGEST_REAL_BOUND = 1 << 20  # a higher bound of a size or of data only echoes the range of its dtype
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ Relation = Split | Fuse
 
 def capacity(extent: Node) -> int:
     """A constant bound of an extent, UNBOUNDED if there is none."""
-    return max(0, min(extent.value if isinstance(extent, Const) else bounds.highest(extent), UNBOUNDED))
+    most = extent.value if isinstance(extent, Const) else bounds.highest(extent)
+    return UNBOUNDED if extent.flags & (SIZE | DATA) and most > _LARGEST_REAL_BOUND else max(0, min(most, UNBOUNDED))
 
 
 def shrinks(bound: Node) -> bool:

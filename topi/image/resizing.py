@@ -33,7 +33,7 @@ def resize(
     `bicubic_exclude` gives their weight to the others. `antialias` widens the filter along an axis that shrinks.
     Blended integers truncate, as in TVM; for PyTorch's rounding, round a float `out_dtype`.
 
-    `coordinate_transformation_mode` says where output pixel `i` lies in the input, as in ONNX:
+    `coordinate_transformation_mode` says where output pixel `i` lies in the input, under ONNX's names:
 
     | mode | position |
     | --- | --- |
