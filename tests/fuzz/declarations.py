@@ -58,7 +58,8 @@ class Declaration(Expressions):
             return self.rng.choice(known)
         value = 0 if self.chance(0.025) else self.rng.choice([n for n in _EXTENTS if n <= max(most, 1)])
         is_symbolic = self.chance(self.symbolic_share)
-        self.sizes.append(Size(self.define("n", f"c.var(NAME, {value})"), value) if is_symbolic else static(value))
+        variable = f"c.var(NAME, {value}, 'int32')" if self.chance(0.25) else f"c.var(NAME, {value})"
+        self.sizes.append(Size(self.define("n", variable), value) if is_symbolic else static(value))
         return self.sizes[-1]
 
     def shape(self, rank=None, most=_MOST_ELEMENTS):

@@ -22,7 +22,8 @@ class Steps:
         self.rng, self.current = rng, current
 
     def draw(self):
-        stages = [stage for stage in self.current().stages if not stage.is_input and not stage.is_inlined]
+        named = {stage.name: stage for stage in self.current().stages}  # a script finds the last of each name
+        stages = [stage for stage in named.values() if not stage.is_input and not stage.is_inlined]
         stage = self.rng.choice(stages[-2:] if self.rng.random() < 0.3 else stages)
         kinds = [self.attach] * 4 + [self.move] * 3 + [self.cache_read, self.cache_write]
         if stage.loops:

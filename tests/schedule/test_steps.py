@@ -125,6 +125,15 @@ def test_compute_at_keeps_only_what_an_iteration_reads():
     e.check("for i in", "scratch U: int32[3, 19]", "for y in range(3)")
 
 
+def test_the_range_of_an_int32_size_does_not_size_the_scratch():
+    a, n = integers((4, 9)), te.var("n", "int32")
+    A = te.placeholder((4, n), "int32", "A")
+    U = te.compute(A.shape, lambda y, x: A[y, x] * 2, "U")
+    e = Example([A], [a], te.compute((4, n - 1), lambda i, j: U[i, j + 1], "T"), a[:, 1:] * 2)
+    e.s[U].compute_at(e.stage, e.axes[0])
+    e.check("scratch U: int32[1, int64(n)]")
+
+
 def test_compute_at_with_two_readers():
     a = integers((5, 9))
     A = like(a, "A")
