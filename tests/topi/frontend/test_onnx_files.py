@@ -133,6 +133,11 @@ def test_a_branch_on_a_size_is_taken_at_the_call():
     check(model(normal(2, 32))[0], abs(normal(2, 32)))
 
 
+def test_a_dynamic_size_that_decides_a_rank_is_read_at_the_call():
+    source = model_of([node("GatherND", "x i", "y")], {**ROWS, "i": ("int64", ("points", "rank"))})
+    agrees_with_the_runtime(source, [normal(3, 32), np.array([[2], [0]])], [normal(3, 32), np.array([[1, -4]])])
+
+
 def test_local_functions_take_attributes():
     leaky = node("LeakyRelu", "a", "b")
     leaky.attribute.append(onnx.helper.make_attribute_ref("alpha", onnx.AttributeProto.FLOAT))

@@ -173,6 +173,8 @@ def _body(schema: Any, node: Any, inputs: list[Any], defaults: list[Any], opsets
     whole.attribute.extend(each for each in defaults if each.name not in {given.name for given in node.attribute})
     encoded = [types[name].SerializeToString() for name in node.input]
     text = schema.get_context_dependent_function_with_opset_version(version, whole.SerializeToString(), encoded)
+    if not text and any(isinstance(size, te.Expr) for each in inputs if each is not None for size in each.shape):
+        raise NeedsValues
     if not text:
         raise UnsupportedError("these attributes or shapes, for which ONNX defines no function body")
     return onnx.FunctionProto.FromString(text)

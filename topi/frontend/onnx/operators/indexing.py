@@ -3,12 +3,14 @@
 import te
 import topi
 from topi._indexing import from_end, replace
+from topi.frontend.folding import static
 from topi.frontend.onnx.operators.table import Ints, axis_in, choose, converts, floats, ints, register, scalar, sizes
 
 _REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "min": "min", "max": "max"}
 
 
 def _coordinates_first(indices: te.Tensor) -> te.Tensor:
+    static(indices.shape[-1])  # it decides a rank
     return topi.transpose(indices, (-1, *range(indices.ndim - 1)))
 
 
