@@ -11,7 +11,7 @@ from te import dtypes
 from te.dtypes import LIMITS, NUMPY, dtype_name, is_float
 from te.ir import arith
 from te.ir import index as ix
-from te.ir.nodes import INDEX, ZERO, Axis, Const, Node, Var
+from te.ir.nodes import INDEX, SIZE, ZERO, Axis, Binary, Const, Node, Var
 
 _ARITHMETIC = ("add", "sub", "mul", "floordiv", "floormod", "truncdiv", "truncmod", "pow", "shl", "shr")
 _BITWISE = ("and", "or", "xor", "shl", "shr")
@@ -205,6 +205,14 @@ def to_index(value: Any, subject: str) -> Node:
         return to_node(int(value), INDEX)
     if not isinstance(value, Operators | np.ndarray) or is_float((node := to_node(value)).dtype):
         raise TypeError(f"{subject} must be an integer, got {value!r}")
+    return _widened(node)
+
+
+def _widened(node: Node) -> Node:
+    """`node` as int64. Arithmetic on int32 sizes moves to 64 bits too, so that `n - 1` is still related to `n`."""
+    is_of_sizes = node.flags == SIZE and node.dtype == "int32" and node.depth < 16
+    if is_of_sizes and isinstance(node, Binary) and node.op in ("add", "sub", "mul", "floordiv", "min", "max"):
+        return arith.binary(node.op, *map(_widened, node.args))
     return arith.cast(node, INDEX)
 
 

@@ -55,9 +55,11 @@ def state_problem(context: Context, stage: Stage, patch: Patch) -> Problem:
     bounds = [in_host(bound) for axis in whole.axes for bound in (axis.start, axis.stop)]
     is_stepwise = context.schedule.scan_of(stage) is not None
     movable = {*whole.axes, *host.op.axes[is_stepwise:]}
-    reads = loads(terms)
+    reads, everything = loads(terms), loads(stage.values)
     operands = [
-        Operand(read, accesses_of([context.inline(read)]), context.is_constant(read), _can_pack(read, reads, movable))
+        Operand(
+            read, accesses_of([context.inline(read)]), context.is_constant(read), _can_pack(read, everything, movable)
+        )
         for read in reads
     ]
     sources = [source for operand in operands for source in operand.sources]

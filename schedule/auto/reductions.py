@@ -182,9 +182,8 @@ class Reduction:
         block, inside = self.host.split(columns.handle, fit)
         jobs = [*[outer[dim] for dim in batch], Loop(block, -(-columns.trips // fit), columns.is_static)]
         others = [loop for dim, loop in outer.items() if dim not in batch]
-        return (
-            (jobs, [Loop(inside, fit), *others], False) if is_streaming else (jobs, [*others, Loop(inside, fit)], True)
-        )
+        rest = [Loop(inside, fit), *others] if is_streaming else [*others, Loop(inside, fit)]
+        return jobs, rest, not is_streaming
 
     def _passes(self, tile: Tile, terms: list[IterVar], rest: list[Loop]) -> list[IterVar]:
         """Cut a long reduction into passes over the results: to stream rows in order, or to keep a panel in cache."""

@@ -88,10 +88,13 @@ class Produce:
 Stmt = Store | Prefetch | Let | For | While | If | Allocate | Produce
 
 
+_SIMPLE = frozenset((Store, Prefetch, Let))
+
+
 def bodies(stmt: Stmt) -> tuple[Body, ...]:
-    if isinstance(stmt, Store | Prefetch | Let):
+    if type(stmt) in _SIMPLE:
         return ()
-    return (stmt.body, stmt.otherwise) if isinstance(stmt, If) else (stmt.body,)
+    return (stmt.body, stmt.otherwise) if type(stmt) is If else (stmt.body,)  # type: ignore[union-attr]
 
 
 def expressions(stmt: Stmt) -> tuple[Node, ...]:
@@ -116,8 +119,9 @@ def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
     while stack:
         stmt = stack.pop()
         yield stmt
-        for inner in bodies(stmt)[::-1]:
-            stack += inner[::-1]
+        if type(stmt) not in _SIMPLE:
+            for inner in bodies(stmt)[::-1]:
+                stack += inner[::-1]
 
 
 def all_expressions(body: Iterable[Stmt]) -> list[Node]:
