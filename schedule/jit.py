@@ -32,7 +32,7 @@ class Jitted(NativeCallable):
         self._function, self._target = function, target
         self._parameters = Parameters(function, {} if dynamic is None else dynamic)
         self._kernels: dict[Hashable, tuple[Kernel, Reshape | None]] = {}
-        self._shortcuts: dict[bytes, tuple] = {}  # read by runtime/dispatch.py
+        self._shortcuts: dict[bytes | bool, tuple] = {}  # read by runtime/dispatch.py
 
     def kernel(self, /, *args: Any, **kwargs: Any) -> Kernel:
         """The kernel for these arguments. It takes their arrays, in the order of the function's parameters."""
@@ -98,7 +98,7 @@ class Jitted(NativeCallable):
             if len(self._shortcuts) >= MOST_SHORTCUTS:
                 self._shortcuts.clear()
             order = struct.pack(f"{len(call.order)}q", *call.order)
-            self._shortcuts[key] = kernel, order, reshape or False, call.constants
+            self._shortcuts[key] = kernel, order, reshape or False, key, call.constants
         return reshape(result) if reshape else result
 
 

@@ -3,12 +3,12 @@
 from schedule.auto.accesses import Access, accesses_of, extent_of, nominal_bytes, operations, points_of
 from schedule.auto.context import Context, Dim, Patch, contiguous_dims
 from schedule.auto.tiles import Operand, Problem
-from schedule.lowering.dot_products import TERMS, byte_factors, has_dot_products
+from schedule.lowering.joining import TERMS, byte_factors, has_dot_products
 from schedule.lowering.widths import native_lanes
 from schedule.steps.stage import Stage
-from te.dtypes import BYTES
+from te.dtypes import BYTES, is_float
 from te.hoisting import is_rectangular
-from te.ir.nodes import CHECK, DATA, Axis, Load, Node
+from te.ir.nodes import CHECK, DATA, TRUE, Axis, Load, Node
 from te.ir.walk import Substitution, combined, loads
 
 _SHORT_AXIS = 64
@@ -80,12 +80,14 @@ def state_problem(context: Context, stage: Stage, patch: Patch) -> Problem:
     reduced = contiguous_dims({axis: extent_of(axis) for axis in whole.axes}, sources, values)
     is_of_bytes = whole.combiner.name == "sum" and has_dot_products(target) and byte_factors(terms[0]) is not None
     is_of_bytes &= reduced[-1].extent >= TERMS and any(source.step(reduced[-1].last) == 1 for source in sources)
+    is_extreme = whole.combiner.name in ("max", "min") and is_float(whole.dtype) and whole.where is TRUE
     return Problem(
         dims=dims,
         fixed=fixed,
         row_only=[] if ragged else _row_only_dims(dims, operands, apart, bounds),
         reduced=reduced,
         is_of_bytes=is_of_bytes,
+        is_in_pairs=is_extreme and target.is_x86 and reduced[-1].is_static and reduced[-1].extent >= _SHORT_AXIS,
         is_streaming=host is stage and patch.may_thread and streams_rows(context, stage),
         operands=operands,
         results=results,

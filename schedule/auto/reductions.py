@@ -8,7 +8,8 @@ from schedule.auto.context import Context, Dim, Patch, arrange, fuse
 from schedule.auto.problems import host_axes, state_problem
 from schedule.auto.threads import Loop
 from schedule.auto.tiles import MOST_UNROLLED, Operand, Tile, best_tiles
-from schedule.lowering.dot_products import TERMS
+from schedule.lowering.joining import TERMS
+from schedule.lowering.widths import REGISTERS_PER_STEP
 from schedule.steps.loops import origins
 from schedule.steps.stage import Stage
 from te import IterVar
@@ -86,12 +87,11 @@ class Reduction:
         if host is not stage and tile.packed:
             _, own[tile.lane_dim] = stage.split(own[tile.lane_dim], width)
         terms = [self.reduced[dim] for dim in sorted(problem.reduced, key=lambda d: d in (tile.lane_dim, tile.window))]
-        quad: list[IterVar] = []
+        joined: list[IterVar] = []  # terms that are unrolled inside the lanes, to be joined
         if problem.is_of_bytes and tile.packed and not tile.window:
-            terms[-1], *quad = stage.split(terms[-1], TERMS)
-            stage.unroll(quad[0])
+            terms[-1], *joined = stage.split(terms[-1], TERMS)
         for position in tile.packed:
-            self._pack(problem.operands[position], terms, [own[tile.lane_dim], *quad])
+            self._pack(problem.operands[position], terms, [own[tile.lane_dim], *joined])
 
         jobs, rest, panel = self._blocks(tile, outer, width)
         passes = self._passes(tile, terms, rest)
@@ -99,16 +99,24 @@ class Reduction:
         tile_loops = [own[dim] for dim in sizes]
         if is_dot:
             lane = terms.pop()
-            if tile.rows > 1 or tile.vectors < 4:
+            if problem.is_in_pairs and tile.lane_dim.extent >= 8 * width:
+                step, pair = stage.split(lane, 2 * width)
+                *joined, lane = stage.split(pair, width)
+                terms.append(step)
+            elif tile.rows > 1 or tile.vectors < REGISTERS_PER_STEP:
                 step, lane = stage.split(lane, width)
                 terms.append(step)
             tile_loops.append(lane)
+        elif problem.is_in_pairs and not passes and not tile.window:
+            terms[-1], *joined = stage.split(terms[-1], 2)
+        for loop in joined:
+            stage.unroll(loop)
         around = [*[loop.handle for loop in jobs], *passes, *[loop.handle for loop in rest]]
         if host is stage:
-            arrange(stage, [*around, *terms, *tile_loops, *quad])
+            arrange(stage, [*around, *terms, *tile_loops, *joined])
         else:
             arrange(host, [*around, *cells.values()])
-            arrange(stage, [*terms, *tile_loops, *quad])
+            arrange(stage, [*terms, *tile_loops, *joined])
             stage.compute_at(host, around[-1])
             self._mark(host, tile, cells)
         self._mark(

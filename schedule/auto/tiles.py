@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from schedule.auto.accesses import Access, is_static
 from schedule.auto.context import Dim
+from schedule.lowering.widths import REGISTERS_PER_STEP
 from schedule.target import Target
 from te.ir.nodes import Axis, Load
 
@@ -68,6 +69,7 @@ class Problem:
     target: Target
     is_of_bytes: bool  # a sum of 8-bit products, four of which a lane can take at once
     is_streaming: bool  # its large operand is best read once, row by row, and not packed
+    is_in_pairs: bool  # a float max or min, which is cheaper two terms at a time
     blocks: dict[Axis, int]
     repeats: int  # patches that share one packing of what does not move between them
 
@@ -195,14 +197,19 @@ def _shapes(
         distinct = ((rows - 1) * slide[1] / slide[0].extent + 1) * columns if slide else cells
         loading = (columns * per_vector + distinct * per_cell + rows * per_row + shared) / _LOADS_PER_CYCLE
         step = max(cells * p.operations / _OPERATIONS_PER_CYCLE, loading, _LATENCY * (p.terms > 9))
+        is_far = p.terms * columns * p.target.vector_bytes > p.target.l1_bytes  # the panel comes from the second cache
+        step += 0.1 * columns * per_vector * is_far * (rows > 1)
         return p.terms * (step + 0.1 * loading + 0.1) + cells * finish + (8 if p.terms > 9 else 2)
 
-    for vectors in range(1, min(_MOST_VECTORS, -(-lane_dim.extent // p.lanes)) + 1):
+    for vectors in range(
+        1, min(_MOST_VECTORS if row_dim or packed else REGISTERS_PER_STEP, -(-lane_dim.extent // p.lanes)) + 1
+    ):
         if block is not None and (block == 0 or block % (vectors * p.lanes)):
             continue
         widths = _pieces(lane_dim.extent, vectors * p.lanes, p.is_known(lane_dim))
         spare = p.target.vector_registers - held * vectors - shared - (per_row > 0) - min(int(p.operations) - 1, 4)
         spare -= (vectors + 2) * p.is_of_bytes  # for the bytes once they are widened or offset
+        spare -= (held * vectors + (per_row > 0)) * p.is_in_pairs
         most = min(spare // (vectors * (p.accumulators + bool(slide))), height, _MOST_ROWS)
         for rows in range(max(most - 3, 1), max(most, vectors == 1) + 1):
             heights = _pieces(height, rows, row_dim is None or p.is_known(row_dim))

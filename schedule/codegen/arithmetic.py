@@ -23,7 +23,12 @@ _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 def binary(f: Function, node: Binary, a: Value, b: Value, target: Target) -> Value:
     op, sign = node.op, "s" if node.dtype in SIGNED else "u"
     if is_float(node.dtype):
-        return _float_extreme(f, node, a, b, target) if op in ("min", "max") else f.binary(f"f{op}", a, b)
+        if op not in ("min", "max"):
+            return f.binary(f"f{op}", a, b)
+        left, right = node.args
+        if isinstance(left, Const):
+            a, b, right = b, a, left
+        return _float_extreme(f, op, a, [b], not isinstance(right, Const) or right.value != right.value, target)
     if op in ("min", "max"):
         return f.intrinsic(sign + op, a, b)
     if op in ("shl", "shr"):
@@ -33,21 +38,21 @@ def binary(f: Function, node: Binary, a: Value, b: Value, target: Target) -> Val
     return f.binary(op, a, b)
 
 
-def _float_extreme(f: Function, node: Binary, a: Value, b: Value, target: Target) -> Value:
-    """x86's own min and max keep a NaN on one side only. The other side, usually the new term, is tested apart."""
-    if not target.is_x86:
-        return f.intrinsic(f"{node.op}imum", a, b)
-    left, right = node.args
-    if isinstance(left, Const):
-        a, b, right = b, a, left
-    result = f.select(f.compare("ogt" if node.op == "max" else "olt", b, a), b, a)
-    if isinstance(right, Const) and right.value == right.value:
+def _float_extreme(f: Function, op: str, first: Value, others: list[Value], may_be_nan: bool, target: Target) -> Value:
+    """x86's own min and max keep a NaN only in `first`. One comparison finds it in either of the `others`."""
+    result = first
+    for other in others:
+        if target.is_x86:
+            result = f.select(f.compare("ogt" if op == "max" else "olt", other, result), other, result)
+        else:
+            result = f.intrinsic(f"{op}imum", result, other)
+    if not target.is_x86 or not may_be_nan:
         return result
-    is_nan, bits = f.compare("uno", b, b), f"i{8 * BYTES[node.dtype]}"
-    if a.lanes == 1:
-        return f.select(is_nan, b, result)
+    is_nan, bits = f.compare("uno", others[0], others[-1]), "i32" if first.element == "float" else "i64"
+    if first.lanes == 1:
+        return f.select(is_nan, first.like("0x7FF8000000000000"), result)
     all_ones = f.convert("sext", is_nan, bits)  # a NaN
-    return f.convert("bitcast", f.binary("or", f.convert("bitcast", result, bits), all_ones), a.element)
+    return f.convert("bitcast", f.binary("or", f.convert("bitcast", result, bits), all_ones), first.element)
 
 
 def _shift(f: Function, node: Binary, a: Value, b: Value) -> Value:
@@ -153,12 +158,14 @@ def _saturate(f: Function, value: Value, old: str, dtype: str) -> Value:
     return f.select(f.compare("olt", value, ceiling), _truncate(f, value, dtype), constant(high, dtype, lanes))
 
 
-def call(f: Function, node: Call, args: list[Value], declarations: set[str]) -> Value:
+def call(f: Function, node: Call, args: list[Value], declarations: set[str], target: Target) -> Value:
     name, first = node.function, args[0]
     if name in _INTRINSICS:
         return f.intrinsic(_INTRINSICS[name], *args)
     if name.startswith("wide."):
         return _divide(f, Binary(name.removeprefix("wide."), *node.args), *args)
+    if name.endswith("_of_three"):
+        return _float_extreme(f, name[:3], first, args[1:], True, target)
     if name == "neg":
         return f.emit(f"fneg {first}", first.element, first.lanes)
     if name == "reinterpret":

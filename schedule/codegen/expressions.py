@@ -219,7 +219,7 @@ class Emitter:
         if type(node) is Binary:
             return arithmetic.binary(f, node, args[0], args[1], self.module.target)
         if type(node) is Call:
-            return arithmetic.call(f, node, args, self.module.declarations)
+            return arithmetic.call(f, node, args, self.module.declarations, self.module.target)
         if type(node) is Compare:
             return arithmetic.compare(f, node, *args)
         return arithmetic.cast(f, args[0], node.args[0], node.dtype)

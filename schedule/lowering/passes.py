@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from schedule import mathlib
-from schedule.lowering.dot_products import has_dot_products, join_dot_products
+from schedule.lowering.joining import join_updates
 from schedule.lowering.pieces import cut_loops
 from schedule.lowering.specialize import specialize
 from schedule.lowering.unroll import check_unrolled_size, unroll
@@ -35,7 +35,7 @@ class Passes:
             cut_loops,
             self.vectorize,
             unroll,
-            lambda body: join_dot_products(body, self.target) if has_dot_products(self.target) else body,
+            lambda body: join_updates(body, self.target),
             lambda body: map_expressions(body, self.expand_math),
         ]
         for step in steps:

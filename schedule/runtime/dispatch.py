@@ -1,8 +1,8 @@
 """The native call of a jitted function: spell the arguments as bytes, and look those up among its shortcuts.
 
 A shortcut is a tuple: the kernel, the order in which it takes the arrays as packed words, a function that reshapes its
-result or False, and the objects that the key names by address. Only Python adds shortcuts, and only for arguments
-that their key describes in full, so an object that this code does not know merely misses.
+result or False, its key, and the objects that the key names by address. Only Python adds shortcuts, and only for
+arguments that their key describes in full, so an object that this code does not know merely misses.
 """
 
 from schedule.runtime.cpython import (
@@ -36,10 +36,9 @@ class Key(Record):
 def tw_dispatch(f: Function, self: Word, arguments: Word, flagged_count: Word, keywords: Word) -> Word:
     """The vectorcall of a jitted function, whose state is its dict of shortcuts."""
     key, count = Key(f.stack(Key.size // WORD)), argument_count(flagged_count)
-    text, shortcut = f.call(spell_call, key.address, arguments, count, keywords), f.variable(0)
-    with f.when(text):
-        shortcut.value = f.call("PyDict_GetItemWithError", Instance(self).state, text)
-        release(f, text)
+    shortcut = f.variable(0)
+    with f.when(f.call(spell_call, key.address, arguments, count, keywords)):
+        shortcut.value = f.call(find_shortcut, Instance(self).state, key.address)
     with f.when(shortcut.value == 0):
         f.call(release_arrays, key.address)
         f.finish(f.call(call_slowly, self, arguments, count, keywords))
@@ -52,10 +51,34 @@ def tw_dispatch(f: Function, self: Word, arguments: Word, flagged_count: Word, k
 def tw_spell(f: Function, self: Word, arguments: Word, flagged_count: Word, keywords: Word) -> Word:
     """A vectorcall that gives the key of its arguments, or False if they have none."""
     key = f.stack(Key.size // WORD)
-    text = f.call(spell_call, key, arguments, argument_count(flagged_count), keywords)
+    is_spelled = f.call(spell_call, key, arguments, argument_count(flagged_count), keywords)
     f.call(release_arrays, key)
-    f.finish_if(text, text)
+    with f.when(is_spelled):
+        f.finish(_as_bytes(f, Key(key)))
     return new_reference(f, known(f).false)
+
+
+def find_shortcut(f: Function, shortcuts: Word, key_address: Word) -> Word:
+    """The latest shortcut is also kept under False. Most calls repeat it, and comparing is quicker than hashing."""
+    key, latest = Key(key_address), f.call("PyDict_GetItemWithError", shortcuts, known(f).false)
+    with f.when(latest):
+        text = Tuple(latest).items[3]
+        with f.when(f.call("PyBytes_Size", text) == key.length * WORD):
+            difference = f.call("memcmp", f.call("PyBytes_AsString", text), key.text, key.length * WORD)
+            f.finish_if(difference.as_int() == 0, latest)
+    text = _as_bytes(f, key)
+    with f.when(text == 0):
+        f.call("PyErr_Clear")
+        f.finish(0)
+    shortcut = f.call("PyDict_GetItemWithError", shortcuts, text)
+    release(f, text)
+    with f.when(shortcut), f.when(f.call("PyDict_SetItem", shortcuts, known(f).false, shortcut).as_int()):
+        f.call("PyErr_Clear")
+    return shortcut
+
+
+def _as_bytes(f: Function, key: Key) -> Word:
+    return f.call("PyBytes_FromStringAndSize", key.text, key.length * WORD)
 
 
 def follow(f: Function, shortcut: Word, key_address: Word) -> Word:
@@ -71,8 +94,8 @@ def follow(f: Function, shortcut: Word, key_address: Word) -> Word:
     return reshaped
 
 
-def spell_call(f: Function, key_address: Word, arguments: Word, count: Word, keywords: Word) -> Word:
-    """The key as a bytes object, or null with no error set."""
+def spell_call(f: Function, key_address: Word, arguments: Word, count: Word, keywords: Word) -> int:
+    """Fill in the key, and return whether the arguments have one."""
     key, total = Key(key_address), f.variable(count)
     key.length = key.array_count = 0
     _append(key, count)
@@ -81,10 +104,7 @@ def spell_call(f: Function, key_address: Word, arguments: Word, count: Word, key
         f.finish_if(f.call(spell, key_address, keywords) == 0)
     for position in f.range(total.value):
         f.finish_if(f.call(spell, key_address, arguments[position]) == 0)
-    text = f.call("PyBytes_FromStringAndSize", key.text, key.length * WORD)
-    with f.when(text == 0):
-        f.call("PyErr_Clear")
-    return text
+    return 1
 
 
 def spell(f: Function, key_address: Word, value: Word) -> int:

@@ -119,6 +119,10 @@ class Case:
         exec(str(self.s), names)
         assert _words(self.lower(names["make_schedule"](self.outputs))) == _words(self.lower()), "another nest"
 
+    def check_refusal(self, outputs):
+        """A declaration that was refused for reading out of bounds really does."""
+        assert self._reference(outputs) is None, "a needless IndexError"
+
     def check(self):
         """The kernel gives what `te.evaluate` gives. For another CPU, it compiles."""
         if not self.target.runs_here:

@@ -40,7 +40,11 @@ class _Drawing:
         rng = random.Random(seed)
         declaration, is_automatic = Declaration(rng), rng.random() < (0.8 if target == "cramped" else 0.15)
         self.add("import te", "from tests.fuzz.case import Case", f"c = Case({target!r}, {seed})", *declaration.lines)
-        self.add(f"c.start([{', '.join(declaration.outputs)}]{', auto=True' * is_automatic})")
+        outputs = f"[{', '.join(declaration.outputs)}]"
+        try:
+            self.add(f"c.start({outputs}{', auto=True' * is_automatic})")
+        except IndexError:
+            return self.run(f"c.check_refusal({outputs})")
         self.run("c.lower()")
         steps, plain = Steps(rng, lambda: self.names["c"].s), len(self.lines)
         for _ in range(0 if is_automatic else rng.choice([2, 4, 6, 8, 12, 16])):

@@ -1,6 +1,6 @@
-"""Finds four products of neighboring bytes that go into one 32-bit accumulator, and makes them one dot product.
+"""Joins the updates of one accumulator that an unrolled loop inside the lanes has left side by side.
 
-That is what a sum of 8-bit products becomes when its innermost four terms are unrolled inside the lanes.
+Four products of neighboring bytes become one dot product. Two terms of a float max or min share one test for NaN.
 """
 
 from typing import NamedTuple
@@ -31,15 +31,27 @@ def byte_factors(value: Node) -> tuple[Load, ...] | None:
     return None
 
 
-def join_dot_products(body: Body, target: Target) -> Body:
+def join_updates(body: Body, target: Target) -> Body:
     result: list[Stmt] = []
     for stmt in body:
-        if isinstance(stmt, For) and stmt.kind is Kind.VECTORIZED:
-            is_register = stmt.axis.hi < target.vector_bytes // TERMS <= stmt.axis.hi * 2
-            result.append(For(stmt.axis, _join(stmt.body, stmt.axis), stmt.kind) if is_register else stmt)
-        else:
-            result.append(with_bodies(stmt, lambda inner: join_dot_products(inner, target)))
+        if not isinstance(stmt, For) or stmt.kind is not Kind.VECTORIZED:
+            result.append(with_bodies(stmt, lambda inner: join_updates(inner, target)))
+            continue
+        fills_register = stmt.axis.hi < target.vector_bytes // TERMS <= stmt.axis.hi * 2
+        joined = _join_products(stmt.body, stmt.axis) if fills_register and has_dot_products(target) else stmt.body
+        result.append(For(stmt.axis, _join_extremes(joined), stmt.kind))
     return tuple(result)
+
+
+def _join_extremes(body: Body) -> Body:
+    match body:
+        case (
+            Store(targets=(total,), values=(Binary(op="min" | "max" as op, args=(old, first)),)),
+            Store(targets=(again,), values=(Binary(op=other, args=(older, second)),)),
+        ) if total is again is old is older and op == other and total.dtype in ("float32", "float64"):
+            if total.buffer not in second.free:
+                return (Store((total,), (arith.call(f"{op}_of_three", total, first, second),)),)
+    return body
 
 
 def _term(stmt: Stmt) -> _Term | None:
@@ -49,7 +61,7 @@ def _term(stmt: Stmt) -> _Term | None:
     return None
 
 
-def _join(body: Body, lane: Axis) -> Body:
+def _join_products(body: Body, lane: Axis) -> Body:
     first = _term(body[0]) if len(body) == TERMS else None
     if first is None or any(ix.coefficient_of(each.indices[0], lane) not in (0, TERMS) for each in first.factors):
         return body
