@@ -10,6 +10,7 @@ from topi.creation import full
 from topi.gathers import along_axis, coordinate_count, indexed_element, indexed_shape
 
 _COMBINE = {"update": "set", "add": "add", "mul": "mul", "min": "min", "max": "max"}
+_PARTS = 16
 
 
 def _scatter(check: Checks, data: te.Tensor, domain: te.Shape, update: Callable[..., Any], mode: str) -> te.Tensor:
@@ -99,6 +100,19 @@ def sparse_to_dense(
     return _scatter(check, full(shape, sparse_values.dtype, default_value), points, update, "update")
 
 
+def _count_in_parts(x: te.Tensor, bins: int) -> te.Tensor:
+    """Each part of `x` has counters of its own, so that threads can share the work."""
+    (length,) = x.shape
+
+    def count(b: te.Builder, counts: te.Array, part: te.Expr) -> None:
+        with b.for_range(length * part // _PARTS, length * (part + 1) // _PARTS) as i:
+            counts[part, x[i]] += 1
+
+    partial = te.program(full((_PARTS, bins), "int64", 0), (_PARTS,), count, name="bincount")
+    part = te.reduce_axis((0, _PARTS), name="part")
+    return te.compute((bins,), lambda i: te.sum(partial[part, i], axis=part), name="bincount")
+
+
 def bincount(x: te.Tensor, weights: te.Tensor | None = None, minlength: te.Size = 0) -> te.Tensor:
     """How often each integer occurs in the vector `x`, as int64, or the sum of its `weights`.
 
@@ -112,6 +126,9 @@ def bincount(x: te.Tensor, weights: te.Tensor | None = None, minlength: te.Size 
     bins = check.size("minlength", minlength)
     check.that((bins > 0) | (x.shape[0] == 0), "minlength must give the number of bins, which cannot depend on data")
     if weights is None:
+        (length,) = x.shape
+        if isinstance(length, int) and isinstance(bins, int) and length >= _PARTS * max(16 * bins, 1024):
+            return _count_in_parts(check.done(x), bins)
         return _scatter(check, full((bins,), "int64", 0), x.shape, lambda i: (x[i], 1), "add")
     check.shape("weights", x.shape)
     empty = full((bins,), "float32" if weights.dtype == "float32" else "float64", 0)

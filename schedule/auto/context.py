@@ -15,6 +15,8 @@ from te.expr import wrap_axis
 from te.hoisting import is_rectangular
 from te.ir.nodes import ZERO, Axis, Load, Node
 
+LAST_CACHE = 32 << 20  # bytes; about what the cores that run one kernel share
+
 T = TypeVar("T")
 # Picks one of several options, of which the first is the rule's own. The name says what is being decided.
 Chooser = Callable[[str, Sequence[Any]], Any]

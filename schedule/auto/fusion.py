@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from schedule.auto.accesses import Access, operations, points_of
+from schedule.auto.accesses import Access, has_reuse, is_static, operations, points_of
 from schedule.auto.context import Context
 from schedule.lowering.inlining import inliner, value_at
 from schedule.steps.stage import Stage
@@ -16,6 +16,7 @@ _STORE_AND_LOAD = 3.0  # in vector instructions per element
 _MOST_PLACES = 32  # at which one stage is written out
 _LARGEST_FUSION = 1500  # operations; LLVM's time grows faster than a block's size
 _SMALL_WINDOW = 32
+_UNROLLED_WINDOW = 9
 
 
 def find_constants(context: Context, stages: list[Stage]) -> None:
@@ -88,15 +89,21 @@ def _pays(context: Context, stage: Stage, uses: list[tuple[Stage, Load]], cost: 
     if repeats <= 1:
         return not (cost > _STORE_AND_LOAD and _runs_scalar(stage, uses)) and not _scatters_rows(stage, uses, reads)
     is_padding = any(value.flags & GUARD for value in stage.values)
-    has_reuse = any(points_of(host.op.reduce_axes) > _SMALL_WINDOW for host, _ in uses)
+    is_reused = any(points_of(host.op.reduce_axes) > _SMALL_WINDOW for host, _ in uses)
     if is_padding and repeats > 2:
-        return False
+        return cost <= _STORE_AND_LOAD and len(reads) == 1 and all(_is_small_window(host) for host, _ in uses)
     if any(use.guard.flags & DATA or any(index.flags & DATA for index in use.indices) for _, use in uses):
         if repeats > 2 and stage.op.axes and any(Access(read).step(stage.op.axes[-1]) not in (0, 1) for read in reads):
             return False  # it puts in order what would otherwise be gathered
-    if has_reuse and repeats > 4 and (cost or _is_tangled(stage, uses)):
+    if is_reused and repeats > 4 and (cost or _is_tangled(stage, uses)):
         return False
     return (cost + max(len(reads) - 1, 0) / 2) * (repeats - 1) <= _STORE_AND_LOAD * (1 + len(uses) // 2)
+
+
+def _is_small_window(host: Stage) -> bool:
+    """Whether a reader's window is unrolled, so that the tests for the border mostly fold away."""
+    is_fixed = all(map(is_static, host.op.axes[-2:] + host.op.reduce_axes))
+    return is_fixed and 1 < points_of(host.op.reduce_axes) <= _UNROLLED_WINDOW and not has_reuse(host)
 
 
 def _elements_read(reads: list[Load]) -> int:

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from schedule.auto import threads
 from schedule.auto.accesses import Access, accesses_of, nominal_bytes, operations, uses_as_value
-from schedule.auto.context import Context, Dim, Patch, arrange, contiguous_dims, fuse
+from schedule.auto.context import LAST_CACHE, Context, Dim, Patch, arrange, contiguous_dims, fuse
 from schedule.auto.threads import Loop
 from schedule.lowering.widths import CACHE_LINE, native_lanes
 from te.dtypes import BYTES
 from te.ir import index as ix
 from te.ir.nodes import DATA, ZERO, Load, Node
 
-_LAST_CACHE = 32 << 20  # bytes; about what the cores that run one kernel share
 _MOST_UNROLLED = 400  # operations
 
 
@@ -126,8 +125,8 @@ def _continuing_dim(dims: list[Dim], reads: list[Access]) -> int | None:
 def _stream_if_large(context: Context, patch: Patch, store: Access, reads: list[Access]) -> None:
     written = patch.points * store.itemsize
     moved = written + sum({each.buffer: nominal_bytes(each.buffer) for each in reads}.values())
-    pays = moved >= _LAST_CACHE and written >= _LAST_CACHE // 4
-    if written >= _LAST_CACHE // 16 and context.choose(patch.stage, "stream", [pays, not pays]):
+    pays = moved >= LAST_CACHE and written >= LAST_CACHE // 4
+    if written >= LAST_CACHE // 16 and context.choose(patch.stage, "stream", [pays, not pays]):
         patch.stage.stream()
 
 
@@ -157,7 +156,9 @@ def _tile_transpose(
     line = CACHE_LINE // itemsize
     side = context.choose(stage, "square", [max(16 // itemsize, 4), min(line, 16)])
     is_narrow = columns.is_static and columns.trips <= 2 * line
-    width = context.choose(stage, "square width", [columns.trips if is_narrow else max(line, lanes), lanes])
+    # Rows that all fall into the same cache sets evict each other, so each line is then written in one go.
+    usual = max(line, lanes) if columns.trips * itemsize % 1024 == 0 else max(lanes, side)
+    width = context.choose(stage, "square width", [columns.trips if is_narrow else usual, lanes, max(line, lanes)])
     height, span = context.choose(
         stage, "block", [(4 * line, 4 * line), (line, 4 * line), (4 * line, line), (line, 64 * line), (64 * line, line)]
     )

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from schedule.auto import threads
-from schedule.auto.context import Context, Dim, Patch, arrange, fuse
+from schedule.auto.accesses import nominal_bytes
+from schedule.auto.context import LAST_CACHE, Context, Dim, Patch, arrange, fuse
 from schedule.auto.problems import host_axes, state_problem
 from schedule.auto.threads import Loop
 from schedule.auto.tiles import MOST_UNROLLED, Operand, Tile, best_tiles
@@ -203,7 +204,10 @@ class Reduction:
             return []
         inner = problem.terms // first.extent
         if problem.is_streaming and not tile.packed and rest[0].trips > 1:
-            depth = self.context.choose(self.stage, "pass", [16, 8, 32] if tile.rows > 1 else [8, 16, 32])
+            # Memory serves fewer streams at a time than the last cache does.
+            size = max(nominal_bytes(source.buffer) for operand in problem.operands for source in operand.sources)
+            usual = 16 if tile.rows > 1 else 32 if size <= LAST_CACHE // 2 else 8
+            depth = self.context.choose(self.stage, "pass", [usual, 8, 16, 32, 64])
         elif tile.row_dim and is_too_deep(self.context, problem.terms):
             depth = self.context.choose(self.stage, "pass", [1024, 256, 512, 2048])
         else:

@@ -177,7 +177,7 @@ def _shapes(
     own = [n for n in costs if p.operands[n].moves_with(row_dim)]  # vectors that each row loads for itself
     per_cell = sum(costs[n] for n in own)
     per_vector = sum(costs.values()) - per_cell
-    slide = _sliding(p, [p.operands[n] for n in own], row_dim)
+    slide = None if packed else _sliding(p, [p.operands[n] for n in own], row_dim)
     if row_dim and costs and not per_vector and not slide and lane_dim.extent > 2 * p.lanes:
         return  # rows that share nothing only add streams
     scalars = [operand for n, operand in enumerate(p.operands) if n not in costs]
@@ -197,7 +197,7 @@ def _shapes(
         distinct = ((rows - 1) * slide[1] / slide[0].extent + 1) * columns if slide else cells
         loading = (columns * per_vector + distinct * per_cell + rows * per_row + shared) / _LOADS_PER_CYCLE
         step = max(cells * p.operations / _OPERATIONS_PER_CYCLE, loading, _LATENCY * (p.terms > 9))
-        is_far = p.terms * columns * p.target.vector_bytes > p.target.l1_bytes  # the panel comes from the second cache
+        is_far = p.terms * columns * p.target.vector_bytes > p.target.l1_bytes  # from the second cache
         step += 0.1 * columns * per_vector * is_far * (rows > 1)
         return p.terms * (step + 0.1 * loading + 0.1) + cells * finish + (8 if p.terms > 9 else 2)
 

@@ -141,6 +141,14 @@ def test_bincount():
         check(lambda x: topi.bincount(x, minlength=8), [x], None)
 
 
+def test_bincount_of_a_long_vector():
+    x = integers((20_011,), 0, 9, "int32")
+    check(lambda x: topi.bincount(x, minlength=9), [x], np.bincount(x, minlength=9))
+    x[-1] = -1
+    with pytest.raises(IndexError):
+        check(lambda x: topi.bincount(x, minlength=9), [x], None)
+
+
 def test_coordinates():
     offsets, old, new = integers((7,), 0, 24, "int64"), np.int64([2, 3, 4]), np.int64([-1, 8])
     points = np.stack(np.unravel_index(offsets, old), 1)
