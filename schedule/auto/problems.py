@@ -5,6 +5,7 @@ from schedule.auto.context import Context, Dim, Patch, contiguous_dims
 from schedule.auto.tiles import Operand, Problem
 from schedule.lowering.joining import TERMS, byte_factors, has_dot_products
 from schedule.lowering.widths import native_lanes
+from schedule.steps.materialize import is_packable
 from schedule.steps.stage import Stage
 from te.dtypes import BYTES, is_float
 from te.hoisting import is_rectangular
@@ -103,7 +104,7 @@ def state_problem(context: Context, stage: Stage, patch: Patch) -> Problem:
 def _can_pack(read: Load, reads: list[Load], movable: set[Axis]) -> bool:
     is_alone = sum(other.buffer is read.buffer for other in reads) == 1
     is_plain = not any(part.flags & (DATA | CHECK) for part in read.args)
-    return is_alone and is_plain and all(a in movable and is_rectangular(a) for a in read.free if isinstance(a, Axis))
+    return is_alone and is_plain and all(a in movable and is_packable(a) for a in read.free if isinstance(a, Axis))
 
 
 def _row_only_dims(dims: list[Dim], operands: list[Operand], apart: list[Axis], bounds: list[Node]) -> list[Dim]:

@@ -7,9 +7,9 @@ from schedule.analysis.safety import only_where
 from schedule.steps.loops import derive_extents, derive_offsets, derive_positions
 from schedule.steps.stage import Stage
 from te.hoisting import is_rectangular
-from te.ir import arith
+from te.ir import arith, bounds
 from te.ir import index as ix
-from te.ir.nodes import DATA, LOOP, TRUE, ZERO, Axis, Buffer, Const, Load, Node, Reduce
+from te.ir.nodes import CHECK, DATA, LOOP, TRUE, ZERO, Axis, Buffer, Const, Load, Node, Reduce
 from te.ir.stmt import map_expressions
 from te.ir.walk import Rewriter, loads, substitute
 from te.ops import ComputeOp
@@ -25,11 +25,25 @@ class _Layout:
     positions: dict[Axis, Node]  # each loop in terms of the stage's own axes
 
 
-def _lay_out(step: str, stage: Stage, loops: Sequence[Axis], still_reduced: Sequence[Axis] = ()) -> _Layout:
+def is_packable(axis: Axis) -> bool:
+    """Whether a layout can follow `axis`: it is rectangular, or a triangle from 0 that some rectangle covers."""
+    return is_rectangular(axis) or (axis.start is ZERO and _longest(axis).hi < 1 << 60 and not axis.stop.flags & DATA)
+
+
+def _longest(axis: Axis) -> Node:
+    outer = {item for item in axis.stop.free if isinstance(item, Axis)}
+    return bounds.relax(ix.sub(axis.stop, axis.start), outer, upward=True)
+
+
+def _lay_out(
+    step: str, stage: Stage, loops: Sequence[Axis], still_reduced: Sequence[Axis] = (), covers: bool = False
+) -> _Layout:
+    """With `covers`, a triangular axis counts as the rectangle around it."""
     # Checks in their bounds make the axes of the values differ from those of the operation.
     reduced = stage.reduction.axes if stage.reduction else ()
     roots = dict(zip(stage.op.axes + stage.op.reduce_axes, stage.op.axes + reduced))
-    extents = derive_extents(stage.relations, {root: ix.sub(axis.stop, axis.start) for root, axis in roots.items()})
+    spans = {root: _longest(a) if covers and is_packable(a) else ix.sub(a.stop, a.start) for root, a in roots.items()}
+    extents = derive_extents(stage.relations, spans)
     axes: dict[Axis, Axis] = {}
     for loop in loops:
         if extents[loop].flags & (LOOP | DATA):
@@ -70,14 +84,23 @@ def pack_for(source: Buffer, name: str, reader: Stage, loops: Sequence[Axis]) ->
     if len(reads) != 1 or len(set(loops)) < len(loops):
         reader.refuse(step, f"a layout needs distinct loops, and a compute that reads {source.name} at just one index.")
     (read,) = reads
-    layout = _lay_out(step, reader, loops)
+    is_indirect = any(part.flags & (DATA | CHECK) for part in read.args)
+    outside = reader.reduction.args[len(reader.reduction.sources) + 1 :] if reader.reduction else ()
+    if any(source in node.free for node in outside) and any(loop.is_reduction for loop in loops):
+        reader.refuse(step, f"{read} is read outside the reduction loops, so the layout cannot list them.")
+    layout = _lay_out(step, reader, loops, covers=not is_indirect)
     used = [item for item in read.free if isinstance(item, Axis)]
     if missing := sorted(axis.name for axis in used if axis not in layout.values):
         reader.refuse(step, f"{read} depends on {', '.join(missing)}, so the layout must list all loops made from it.")
-    if not all(map(is_rectangular, (axis for axis in layout.values if isinstance(axis, Axis)))):
-        reader.refuse(step, "it cannot follow a reduction loop whose bounds vary. Leave the layout out.")
-    is_read = arith.both(layout.is_valid, only_where(layout.is_valid, read.guard, layout.values))
-    value = arith.select(is_read, only_where(layout.is_valid, read, layout.values), Const(0, source.dtype))
+    is_valid = layout.is_valid
+    if not all(is_rectangular(axis) for axis in layout.values if isinstance(axis, Axis)):
+        if not all(is_packable(axis) for axis in layout.values if isinstance(axis, Axis)) or is_indirect:
+            reader.refuse(step, "it cannot follow a reduction loop whose bounds vary. Leave the layout out.")
+        for index, size in zip(read.indices, source.shape):  # the rectangle has points that the reader never reads
+            at = only_where(is_valid, index, layout.values)
+            is_valid = arith.all_of([is_valid, arith.compare("le", ZERO, at), arith.compare("lt", at, size)])
+    is_read = arith.both(is_valid, only_where(is_valid, read.guard, layout.values))
+    value = arith.select(is_read, only_where(is_valid, read, layout.values), Const(0, source.dtype))
     op = ComputeOp(name, tuple(layout.axes.values()), (value,))
     packed = Load(op.buffers[0], tuple(layout.positions[loop] for loop in loops))
     reader.values = tuple(substitute(node, {read: packed}) for node in reader.values)
