@@ -1,6 +1,8 @@
 """The dtypes, how two of them combine, and which constants each can hold."""
 
 import math
+import os
+import threading
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,10 @@ HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 ALL = ("bool", *SIGNED, *UNSIGNED, *FLOATS)
 
+# A child that is forked halfway through an import would wait for it forever.
+_importing = threading.Lock()
+os.register_at_fork(before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release)
+
 
 class _NumpyDtypes(dict[str, np.dtype]):
     """ml_dtypes can take a second to import, so that waits for the first use of bfloat16."""
@@ -18,7 +24,8 @@ class _NumpyDtypes(dict[str, np.dtype]):
     def __missing__(self, name: str) -> np.dtype:
         if name != "bfloat16":
             raise KeyError(name)
-        import ml_dtypes
+        with _importing:
+            import ml_dtypes
 
         return self.setdefault(name, np.dtype(ml_dtypes.bfloat16))
 

@@ -21,6 +21,7 @@ from te.ir.walk import loads
 from te.ops import tensor_of
 
 _CANDIDATES = 16
+_MANY_TERMS = 128
 _FEWEST_PANELS = 4  # so that packing reads several cache lines of each row at a time
 _TERMS_PER_LANE = 128  # in one block of a long float sum
 _BLOCKS_PER_LEVEL = 64
@@ -33,6 +34,7 @@ class Pack:
     stage: Stage
     axes: frozenset[Axis]
     panel_axes: int  # how many of its leading axes say which panel
+    is_panel: bool = True  # if not, it holds the rows' scalars, which every panel uses
 
 
 class Reduction:
@@ -93,6 +95,10 @@ class Reduction:
             terms[-1], *joined = stage.split(terms[-1], TERMS)
         for position in tile.packed:
             self._pack(problem.operands[position], terms, [own[tile.lane_dim], *joined])
+        if tile.row_dim and (scalars := self._far_scalars(tile)):
+            if host is not stage:
+                _, own[tile.row_dim] = stage.split(own[tile.row_dim], tile.rows)
+            self._pack(scalars, terms, [own[tile.row_dim]]).is_panel = False
 
         jobs, rest, panel = self._blocks(tile, outer, width)
         passes = self._passes(tile, terms, rest)
@@ -130,7 +136,19 @@ class Reduction:
         for dim, loop in loops.items():
             (stage.vectorize if dim is tile.lane_dim else stage.unroll)(loop)
 
-    def _pack(self, operand: Operand, terms: list[IterVar], innermost: list[IterVar]) -> None:
+    def _far_scalars(self, tile: Tile) -> Operand | None:
+        """An operand of the rows that takes a new cache line for every term, and is reused enough to pack as well."""
+        problem = self.problem
+        if not self.patch.may_thread or tile.lane_dim in self.reduced or tile.window or problem.terms < _MANY_TERMS:
+            return None
+        for operand in problem.operands:
+            is_scalar = operand.moves_with(tile.row_dim) and not operand.moves_with(tile.lane_dim)
+            if is_scalar and operand.can_pack and (operand.step(problem.reduced[-1].last) or 0) >= 16:
+                pays = tile.lane_dim.extent >= 2 * _MANY_TERMS
+                return operand if self.context.choose(self.stage, "pack rows", [pays, not pays]) else None
+        return None
+
+    def _pack(self, operand: Operand, terms: list[IterVar], innermost: list[IterVar]) -> Pack:
         """Lay the operand out in the order of its use: panel by panel, term by term, lane by lane."""
         stage = self.stage
         (read,) = [load for load in loads(stage.values) if load.buffer is operand.load.buffer]
@@ -154,6 +172,7 @@ class Reduction:
         if operand.is_constant:
             self.context.constants.add(pack.stage)
         self.packs.append(pack)
+        return pack
 
     def _blocks(self, tile: Tile, outer: dict[Dim, Loop], width: int) -> tuple[list[Loop], list[Loop], bool]:
         """The loops over tiles: those that fix a block of panels, those inside it, and whether there are panels.
@@ -177,9 +196,11 @@ class Reduction:
             itemsize = sum(source.itemsize for operand in shared for source in operand.sources[:1])
             panel = max(width * itemsize * problem.terms, 1)
             fit = max(target.l2_bytes // 4 // panel, min(target.l2_bytes // 2 // panel, _FEWEST_PANELS))
+            if panel * columns.trips <= 2 * target.l2_bytes and any(map(self._is_scattered, problem.operands)):
+                fit = columns.trips  # panels stream well from further away, and the rows' windows do not
         fit = min(max(fit, 1), columns.trips)
         batches = math.prod(outer[dim].trips for dim in batch)
-        if self.is_shared and (is_streaming or any(pack.stage not in self.context.constants for pack in self.packs)):
+        if self.is_shared and (is_streaming or self._fresh_panels()):
             wanted = self.context.threads * (1 if is_streaming else 4)
             fit = min(fit, max(columns.trips * batches // wanted, 1))
         count = -(-columns.trips // fit)
@@ -193,6 +214,12 @@ class Reduction:
         others = [loop for dim, loop in outer.items() if dim not in batch]
         rest = [Loop(inside, fit), *others] if is_streaming else [*others, Loop(inside, fit)]
         return jobs, rest, not is_streaming
+
+    def _is_scattered(self, operand: Operand) -> bool:
+        """Whether an operand is too large for the second cache, and is read in short runs."""
+        *outer, last = self.problem.reduced
+        is_large = any(nominal_bytes(each.buffer) > self.problem.target.l2_bytes for each in operand.sources)
+        return is_large and bool(outer) and last.extent < 16 and not operand.is_constant
 
     def _passes(self, tile: Tile, terms: list[IterVar], rest: list[Loop]) -> list[IterVar]:
         """Cut a long reduction into passes over the results: to stream rows in order, or to keep a panel in cache."""
@@ -248,10 +275,14 @@ class Reduction:
                     return
                 self.stage.unroll(loop)
 
+    def _fresh_panels(self) -> list[Pack]:
+        """The packed panels that each call makes anew."""
+        return [pack for pack in self.packs if pack.is_panel and pack.stage not in self.context.constants]
+
     def _share(self, jobs: list[Loop], rest: list[Loop], has_panels: bool) -> None:
         """Pack a block of panels in the job that uses it, if there are jobs enough. Otherwise pack all beforehand."""
         context, host = self.context, self.host
-        fresh = [pack for pack in self.packs if pack.stage not in context.constants]
+        fresh = self._fresh_panels()
         count = math.prod(loop.trips for loop in jobs)
         is_local = (
             has_panels

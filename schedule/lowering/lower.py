@@ -77,7 +77,7 @@ def lower(
     work: list[Stmt] = []
     for stage, body in placement.roots:
         own = [b for b in (*stage.buffers, *placement.nests[stage].spare_buffers) if b not in given]
-        if stage.is_compute and len(own) >= len(stage.buffers) and _is_known_at_build(body, own, known):
+        if stage.is_compute and given.isdisjoint(stage.buffers) and _is_known_at_build(body, own, known):
             preparation += body
             constants += own
             known.update(own)

@@ -259,6 +259,8 @@ def _extreme(op: str, a: Node, b: Node) -> Node:
                     return nested
                 if winner is other:
                     return _extreme(op, kept, other)
+            if type(nested.args[1]) is Const and type(other) is not Const:  # a constant bound stays outermost
+                return _extreme(op, _extreme(op, nested.args[0], other), nested.args[1])
     return Binary(op, a, b)
 
 

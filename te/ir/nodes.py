@@ -155,6 +155,11 @@ class Axis(Var):
         self.start, self.stop, self.is_reduction = start, stop, is_reduction
         super().__init__(name, INDEX, LOOP | (start.flags | stop.flags) & SIZE)
 
+    def over(self, start: Node, stop: Node) -> Axis:
+        """This axis with other bounds. It is interned, so the results of one reduction go on sharing their axes."""
+        key = ("axis", self.serial, start.serial, stop.serial)
+        return _known(key) or _remember(key, Axis(self.name, start, stop, self.is_reduction))
+
     def interval(self) -> tuple[int, int]:
         low, high = self.start.lo, self.stop.hi - 1
         if isinstance(self.start, Const):

@@ -8,7 +8,6 @@ from te.ir.nodes import (
     FALSE,
     TRUE,
     Affine,
-    Axis,
     Binary,
     Call,
     Cast,
@@ -80,7 +79,7 @@ def _rebuild_reduce(node: Reduce, args: Sequence[Node]) -> Node:
     for axis, start, stop in zip(node.axes, bounds[::2], bounds[1::2]):
         start, stop = substitute(start, renamed), substitute(stop, renamed)
         if start is not axis.start or stop is not axis.stop:
-            renamed[axis] = axis = Axis(axis.name, start, stop, is_reduction=True)
+            renamed[axis] = axis = axis.over(start, stop)
         axes.append(axis)
     *sources, where = map(Substitution(renamed), args[: count + 1])
     init = tuple(args[count + 1 : 2 * count + 1])

@@ -1,5 +1,8 @@
 """Faults that compilers have shipped with shared names and long pipelines."""
 
+import numpy as np
+
+import schedule
 import te
 from tests.operators import check_declared, integers, like
 
@@ -27,3 +30,29 @@ def test_a_chain_of_hundreds_of_stages():
     for amount in range(1, 701):
         T = add(T, amount)
     check_declared([A], [T], [a], [a + sum(range(1, 701))])
+
+
+def test_an_output_made_of_constants_alone_is_written_by_the_call():
+    """The fault: an output whose totals wait in scratch is taken for a constant."""
+    weights = np.arange(12, dtype="float16").reshape(3, 4)
+    W, k = te.constant(weights), te.reduce_axis((0, 4), name="k")
+    C = te.compute((3,), lambda i: te.sum(W[i, k], axis=k), name="C")
+    s = schedule.create_schedule(C)
+    s[C].reorder(k, C.op.axis[0])
+    np.testing.assert_array_equal(schedule.build(s, [C])(), weights.sum(1))
+
+
+def test_results_of_one_reduction_stay_together_when_its_bounds_are_rewritten():
+    """The fault: each result gets reduction axes of its own."""
+    Starts, X = te.placeholder((3,), "int64"), te.placeholder((5,), "int32")
+    both = te.comm_reducer(lambda a, b: (a[0] + b[0], te.maximum(a[1], b[1])), lambda *_: (0, -99))
+
+    def segment(i):
+        k = te.reduce_axis((Starts[i], Starts[i + 1]))
+        return both((X[k], X[k]), axis=k)
+
+    total, top = te.compute((2,), segment)
+    s = schedule.create_schedule(total)
+    s.cache_read(Starts, "local", [total])
+    results = schedule.build(s, [Starts, X, total, top])(np.int64([0, 2, 5]), np.int32([1, 2, 3, 9, 4]))
+    assert [each.tolist() for each in results] == [[3, 16], [2, 9]]
