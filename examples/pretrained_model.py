@@ -1,6 +1,6 @@
 """Rank sentences by meaning with all-MiniLM-L6-v2, imported once for every batch size and length.
 
-Needs `pip install "tilewright[torch]" transformers`, and downloads 90 MB from huggingface.co.
+Needs `pip install ".[torch]" transformers`, and downloads 90 MB from huggingface.co.
 """
 
 import time

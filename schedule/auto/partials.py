@@ -1,12 +1,17 @@
-"""A long reduction with few results gets partial results, which threads can share."""
+"""A long reduction with few results gets partial results, which threads can share.
+
+So does a very long sum down wide rows, which has no other way to add in blocks.
+"""
 
 from schedule.auto.accesses import accesses_of, extent_of, is_static, points_of
 from schedule.auto.context import Context, contiguous_dims, fuse
+from schedule.auto.problems import streams_rows
 from schedule.steps.stage import Stage
 from te.hoisting import is_rectangular
 
 _TERMS_PER_JOB = 1 << 14
 _MOST_JOBS = 1024
+_LONG_COLUMN, _ROWS_PER_PARTIAL = 1 << 15, 1 << 12
 
 
 def factor_for_threads(context: Context, stage: Stage) -> None:
@@ -14,6 +19,10 @@ def factor_for_threads(context: Context, stage: Stage) -> None:
     if not whole or not whole.axes or not all(map(is_rectangular, whole.axes)) or context.schedule.scan_of(stage):
         return
     points, terms = points_of(stage.op.axes), points_of(whole.axes)
+    if whole.combiner.name == "sum" and terms >= _LONG_COLUMN and streams_rows(context, stage):
+        rows = _ROWS_PER_PARTIAL * extent_of(whole.axes[0]) // terms
+        context.schedule.rfactor(stage.tensor, stage.split(stage.op.reduce_axis[0], max(rows, 1))[0])
+        return
     is_long = terms * points >= 8 * _TERMS_PER_JOB or (points == 1 and not all(map(is_static, whole.axes)))
     if context.threads == 1 or not is_long or points > 64 * context.threads or not all(map(is_static, stage.op.axes)):
         return

@@ -1,10 +1,12 @@
 """Chooses the rule for one patch of a stage, and finds the reduction whose epilogue that stage is."""
 
 from schedule.auto.accesses import has_reuse, operations, points_of
+from schedule.auto.blocking import is_too_deep
 from schedule.auto.context import Context, Patch
+from schedule.auto.packing import Pack
 from schedule.auto.pointwise import schedule_pointwise
 from schedule.auto.problems import epilogue_read, streams_rows
-from schedule.auto.reductions import Pack, Reduction, is_too_deep
+from schedule.auto.reductions import schedule_reduction
 from schedule.steps.stage import Stage
 from te.ir.walk import loads
 
@@ -18,7 +20,7 @@ def schedule_patch(context: Context, patch: Patch) -> list[Pack]:
         schedule_pointwise(context, patch)
         return []
     context.done.add(source)
-    return Reduction(context, source, patch).packs
+    return schedule_reduction(context, source, patch)
 
 
 def schedule_packs(context: Context, packs: list[Pack]) -> None:
@@ -61,4 +63,6 @@ def reduction_under(context: Context, stage: Stage) -> Stage | None:
 
 def _needs_passes(context: Context, stage: Stage) -> bool:
     """A reduction that goes over its results several times has no moment at which a tile is final."""
-    return streams_rows(context, stage) or (has_reuse(stage) and is_too_deep(context, points_of(stage.op.reduce_axes)))
+    return streams_rows(context, stage) or (
+        has_reuse(stage) and is_too_deep(context.target, points_of(stage.op.reduce_axes))
+    )

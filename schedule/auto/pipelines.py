@@ -3,15 +3,13 @@
 This covers softmax and the norms, attention, whose score matrix never exists, and stencils.
 """
 
-import math
-
 from schedule.auto import threads
 from schedule.auto.accesses import accesses_of, extent_of, has_reuse, is_static, nominal_bytes, operations, points_of
 from schedule.auto.context import Context, Patch, arrange
 from schedule.auto.members import Member, best_depth, followers
+from schedule.auto.packing import Pack
 from schedule.auto.patches import reduction_under, schedule_packs, schedule_patch
 from schedule.auto.pointwise import cycles_per_point
-from schedule.auto.reductions import Pack
 from schedule.auto.threads import Loop
 from schedule.lowering.widths import native_lanes
 from schedule.steps.stage import Stage
@@ -52,12 +50,11 @@ class _Pipeline:
         is_fixed = all(is_static(axis) for each in members for axis in each.stage.op.axes + each.stage.op.reduce_axes)
         self.is_shared = threads.wants_threads(context, self.root, self.cycles, is_fixed)
 
-        *batches, rows = self.axes
         is_short = self._has_short_rows()
         self.block = self.lanes if is_short else self._block()
-        blocks, self.rows = self.root.split(wrap_axis(rows), self.block)
-        self.outer = [Loop(wrap_axis(axis), extent_of(axis), is_static(axis)) for axis in batches]
-        self.outer.append(Loop(blocks, -(-extent_of(rows) // self.block), is_static(rows)))
+        self.outer = [Loop(wrap_axis(axis), extent_of(axis), is_static(axis)) for axis in self.axes]
+        self.outer[-1], inside = self.outer[-1].split(self.root, self.block)
+        self.rows = inside.handle
         inner = self.root.loops[self.root.loops.index(self.rows.node) :]
         arrange(self.root, [*[loop.handle for loop in self.outer], *map(wrap_axis, inner)])
         self._share(self._across_rows() if is_short else self._along_rows())
@@ -166,7 +163,7 @@ class _Pipeline:
     def _share(self, packs: list[tuple[Pack, int]]) -> None:
         """A pack that serves all blocks of one batch is made by the thread that runs them, if batches are enough."""
         context, shared = self.context, self.outer
-        batches = math.prod(loop.trips for loop in self.outer[:-1] if loop.is_static)
+        batches = threads.jobs_in(self.outer[:-1])
         is_by_batch = self.depth > 1 and (not self.is_shared or threads.is_balanced(context, batches))
         for pack, depth in packs:
             sources = [context.schedule.producer(load.buffer) for load in loads(context.values(pack.stage))]

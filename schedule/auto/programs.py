@@ -30,9 +30,9 @@ def schedule_program(context: Context, stage: Stage) -> None:
             if math.prod(loop.trips for loop in loops) >= context.threads
             else -(-last.trips // context.threads)
         )
-        outer, inner = stage.split(last.handle, part + -part % 64)
-        loops.append(Loop(outer, -(-last.trips // (part + -part % 64)), last.is_static))
-        lanes = [inner]
+        outer, inner = last.split(stage, part + -part % 64)
+        loops.append(outer)
+        lanes = [inner.handle]
     ordered = [wrap_axis(axis) for axis in stage.op.axes if axis in stage.ordered_axes]
     is_shared = threads.wants_threads(context, stage, cycles, all(map(is_static, stage.op.axes)))
     # Independent axes go outside only if whole cache lines stay with one thread.

@@ -17,6 +17,15 @@ class Loop(NamedTuple):
     trips: int
     is_static: bool = True
 
+    def split(self, stage: Stage, factor: int) -> tuple["Loop", "Loop"]:
+        outer, inner = stage.split(self.handle, factor)
+        return Loop(outer, -(-self.trips // factor), self.is_static), Loop(inner, factor)
+
+
+def jobs_in(loops: Sequence[Loop]) -> int:
+    """How many iterations `loops` are sure to have together."""
+    return math.prod(loop.trips for loop in loops if loop.is_static)
+
 
 def wants_threads(context: Context, stage: Stage, cycles: float, is_static: bool) -> bool:
     if context.threads == 1:
@@ -33,12 +42,8 @@ def is_balanced(context: Context, jobs: int) -> bool:
 
 def share(context: Context, stage: Stage, loops: Sequence[Loop]) -> None:
     """Make one parallel loop of as few of the leading `loops` as keep every thread busy."""
-    jobs, chosen = 1, []
-    for loop in loops:
-        chosen.append(loop)
-        jobs *= loop.trips if loop.is_static else 1
-        if jobs >= context.threads * JOBS_PER_THREAD:
-            break
+    enough = (n for n in range(len(loops)) if jobs_in(loops[:n]) >= context.threads * JOBS_PER_THREAD)
+    chosen = loops[: next(enough, len(loops))]
     if chosen:
         stage.parallel(fuse(stage, [loop.handle for loop in chosen]))
 

@@ -4,6 +4,7 @@ Unrolled and vectorized loops inside the innermost reduction loops make a regist
 in registers, and reach memory once those loops are over.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,7 +25,7 @@ from te.ir.walk import Substitution, combined
 from te.ops import shared_reduction
 from te.reduction import BUILT_IN
 
-_SHORTEST_BLOCK = 32
+_SHORTEST_BLOCK, _LONG_RUN = 32, 1024  # terms
 
 
 @dataclass(eq=False)
@@ -185,13 +186,21 @@ class Nest:
         return body
 
     def _sums_in_blocks(self, reduction: Reduce, levels: Sequence[Level]) -> bool:
-        """A float sum that is split into long blocks adds up each block apart, which keeps its rounding error small."""
+        """A float sum adds up each long block apart, which keeps its rounding error small.
+
+        A block is the inner part of a split, or any long run of terms unless unrolled rows need the registers.
+        """
         if reduction.combiner.name != "sum" or not is_float(reduction.dtype) or len(levels) < 2:
             return False
+        outer, *inner = levels
+        if outer.kind is not Kind.SERIAL or not inner[0].loop.is_reduction:
+            return False
         roots = origins(self.stage.relations, self.stage.op.axes + self.stage.op.reduce_axes)
-        outer, inner = levels[:2]
-        is_long = inner.capacity >= _SHORTEST_BLOCK and not self._is_in_tile(inner)
-        return outer.kind is Kind.SERIAL and outer.capacity > 1 and is_long and roots[outer.loop] == roots[inner.loop]
+        is_split = roots[outer.loop] == roots[inner[0].loop] and not self._is_in_tile(inner[0])
+        has_rows = any(level.kind is Kind.UNROLLED and not level.loop.is_reduction for level in inner)
+        terms = math.prod(level.capacity for level in inner if level.loop.is_reduction)
+        is_long = (is_split and inner[0].capacity >= _SHORTEST_BLOCK) or (not has_rows and terms >= _LONG_RUN)
+        return is_long if outer.capacity > 1 else self._sums_in_blocks(reduction, inner)
 
     def _in_memory(self, reduction: Reduce, first: int, inner: int, finish: Callable[..., Body]) -> Body:
         """Some loop inside a reduction loop walks over elements, so their totals wait in memory between visits."""

@@ -84,6 +84,24 @@ def test_a_streamed_output_may_have_any_alignment():
         np.testing.assert_array_equal(room, np.pad(data + 1, (shift, 16 - shift)))
 
 
+@pytest.mark.parametrize(
+    "shape, axis",
+    [
+        ((2, 2, 1_250_000), (0, 2)),
+        ((1600, 2, 1570), (0, 2)),
+        ((50_000, 2, 49), (0, 2)),
+        ((2_000_000, 3), 0),
+        ((70_000, 130), 0),
+    ],
+)
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_long_sums_stay_accurate_along_any_axes(shape, axis, is_symbolic):
+    x = te.placeholder((*shape[:-1], te.var("n")) if is_symbolic else shape)
+    y, data = topi.sum(x, axis=axis), np.full(shape, 0.1, "float32")
+    got = schedule.build(schedule.auto_schedule(y), [x, y])(data)
+    np.testing.assert_allclose(got, data.sum(axis, dtype="float64"), rtol=1e-5)
+
+
 def blur(x):
     rows = x[:, :-2] + x[:, 1:-1] + x[:, 2:]
     return rows[:-2] + rows[1:-1] + rows[2:]
