@@ -36,6 +36,9 @@ class Site:
     body: Body = ()
     storage: dict[Buffer, tuple[Buffer, list[Window]]] = field(default_factory=dict)
 
+    def is_around(self, levels: Sequence[Level]) -> bool:
+        return any(level is self.levels[-1] for level in levels)
+
 
 class Nest:
     """`body` computes `region` of `stage` inside the loops `outer`. `sites` has the body of each of its loops."""
@@ -67,9 +70,6 @@ class Nest:
         else:
             work = map_expressions(map_expressions(stage.statements, inline), self.at)
             self.body = self._wrap(self.levels, expand_reductions(work))
-
-    def is_inside(self, site: Site) -> bool:
-        return any(level is site.levels[-1] for level in self.outer)
 
     def _point(self, finals: dict[Node, Node], facts: Sequence[Node] = ()) -> Substitution:
         """Puts an expression of the stage's axes in terms of final loops."""

@@ -83,10 +83,19 @@ class Placement:
             stage.refuse(step, f"{stage.name} is an output, so all of it must be stored. Use s.cache_write first.")
 
     def _site_of(self, stage: Stage) -> Site | None:
-        if stage.computed_at:
-            return self._site(stage, "compute_at", stage.computed_at)
-        if stage.stored_at:
-            stage.refuse("store_at", "it needs a compute_at too, at the same loop or one inside it.")
+        step = self._step_of(stage)
+        if not stage.computed_at:
+            if stage.stored_at:
+                stage.refuse("store_at", "it needs a compute_at too, at the same loop or one inside it.")
+            return step
+        site = self._site(stage, "compute_at", stage.computed_at)
+        if step and not step.is_around(site.levels):
+            name = step.levels[-1].loop.name
+            stage.refuse("compute_at", f"it needs the scan's previous step. Choose {name} or a loop inside it.")
+        return site
+
+    def _step_of(self, stage: Stage) -> Site | None:
+        """One step of the scan whose state `stage` depends on."""
         scan = self.schedule.scan_of(stage)
         if scan and scan not in self.nests:
             raise ScheduleError(f"{stage.name} exists only step by step inside {scan.name}, but is read outside it.")
@@ -114,7 +123,7 @@ class Placement:
     def _attach(self, stage: Stage, site: Site) -> None:
         for reader in self.readers[stage]:
             nest = self.nests.get(reader)
-            if nest and not nest.is_inside(site) and _reads_outside(nest.body, site, stage.buffers):
+            if nest and not site.is_around(nest.outer) and _reads_outside(nest.body, site, stage.buffers):
                 self._misplaced(stage, "compute_at", f"{reader.name} reads it outside {site.levels[-1].loop.name}")
         box = self._needed(stage, site)
         if box is None:  # nothing reads it once the indices are simplified

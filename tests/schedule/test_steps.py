@@ -221,6 +221,22 @@ def test_the_cell_of_a_scan_is_scheduled_inside_each_step():
     e.check("for T.idx", "for j in vectorized(11)")
 
 
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_what_reads_the_state_of_a_scan_cannot_run_steps_ahead(is_copy):
+    a = integers((6, 11))
+    A, state = like(a, "A"), like(a, "state")
+    V = te.compute(a.shape, lambda t, j: state[t - 1, j] + A[t, j], "V")
+    U = te.compute(a.shape, lambda t, j: V[t, j] + 0, "U")
+    e = Example([A], [a], te.scan(A[:1], U, state, name="T"), a.cumsum(0, "int32"))
+    moved = e.s[e.s.cache_read(state, "local", [V]) if is_copy else V]
+    chunk, step = e.stage.split(e.T.op.scan_axis, 4)
+    moved.compute_at(e.stage, step)
+    e.check()
+    moved.compute_at(e.stage, chunk)
+    with pytest.raises(ScheduleError, match="previous step. Choose T.idx.inner"):
+        e.check()
+
+
 def test_a_scatter_runs_in_parallel_where_its_points_cannot_meet():
     e = scattered_rows()
     e.stage.reorder(e.axes[1], e.axes[0])
