@@ -14,6 +14,7 @@ _WIDEST_HALO = 16
 _ENOUGH_REUSE = 32  # uses of an operand's element
 _TILED_ROWS = 48
 _MOST_MEMBERS = 24
+_LONG_JOB = 1 << 22  # terms
 
 
 @dataclass
@@ -95,6 +96,13 @@ def _sums_columns(context: Context, member: Member, depth: int) -> bool:
     return any(read.step(member.images[depth - 1]) == 1 for read in reads)
 
 
+def _may_idle_threads(context: Context, members: list[Member], depth: int) -> bool:
+    """Whether a symbolic batch, which is often 1, could leave one long job to one thread."""
+    sure_jobs = points_of(filter(is_static, members[0].images[:depth]))
+    terms = sum(points_of([*member.inner_axes(depth), *member.stage.op.reduce_axes]) for member in members)
+    return sure_jobs < context.threads and terms > _LONG_JOB
+
+
 def best_depth(context: Context, members: list[Member], fused: Stage | None) -> int:
     """How many leading axes the outer loops take: the depth that keeps the most data in cache. 0 is no pipeline.
 
@@ -116,6 +124,8 @@ def best_depth(context: Context, members: list[Member], fused: Stage | None) -> 
         if any(_sums_columns(context, member, depth) for member in stored):
             continue
         rows = _TILED_ROWS if any(member.needs_rows(depth) for member in inside) else 1
+        if rows == 1 and _may_idle_threads(context, inside, depth):
+            continue
         if rows > 1 and is_bounded and sum(member.bytes(0) for member in stored) <= context.target.l2_bytes // 4:
             continue  # it all stays in cache anyway, and whole stages make better tiles
         if saving > best_saving and points_of(root.images[:depth]) >= context.threads * rows:

@@ -140,3 +140,11 @@ def test_a_default_schedule_prints_as_python_that_rebuilds_it(name):
     s, names = schedule.auto_schedule(y), {}
     exec(str(s), names)
     assert str(schedule.lower(names["make_schedule"](y), [*inputs, y])) == str(schedule.lower(s, [*inputs, y]))
+
+
+def test_threads_share_one_image_of_a_symbolic_batch(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "2")
+    x, f = te.placeholder((te.var("batch"), 64, 56, 56)), te.placeholder((64, 64, 3, 3))
+    y = topi.nn.conv2d_nchw(x, f, 1, 1, 1)
+    trips = re.findall(r"in parallel\((.*)\):", str(schedule.lower(schedule.auto_schedule(y), [x, f, y])))
+    assert trips and "batch" not in trips
