@@ -129,7 +129,7 @@ class Domain:
                 if position <= last and constraint.is_spatial != loop.is_reduction:
                     limit = _limit(constraint.slack, draft, drafts[position + 1 :], is_last=position == last)
                 if limit and limit[0]:
-                    stop = bounds.lesser(stop, final(limit[1]))
+                    stop = _shortened(stop, final(limit[1]))
                 elif limit and kind is Kind.SERIAL:
                     start = ix.maximum(start, final(limit[1]))
                 elif position == last:
@@ -139,6 +139,12 @@ class Domain:
             conditions = [ix.nonnegative(substitute(slack, outer)) for slack in left_over]
             levels.append(Level(loop, axis, kind, [each for each in conditions if each is not TRUE]))
         return levels
+
+
+def _shortened(stop: Node, limit: Node) -> Node:
+    """The lesser of the two, in a form that still shows the constant bound that unrolling needs."""
+    lesser = bounds.lesser(stop, limit)
+    return ix.minimum(stop, limit) if lesser is limit and capacity(stop) < UNBOUNDED <= capacity(limit) else lesser
 
 
 def _index_slack(condition: Node) -> Node | None:

@@ -77,6 +77,6 @@ def _busiest(body: Body) -> tuple[float, list[tuple[For, Site]]]:
             if isinstance(stmt, For):
                 trips = capacity(ix.sub(stmt.axis.stop, stmt.axis.start))
                 work *= _SYMBOLIC_TRIPS if trips >= UNBOUNDED else trips
-                path = [(stmt, inner[0]), *path] if isinstance(inner[0], Site) else []
+                path = [(stmt, inner[0]), *path] if inner and isinstance(inner[0], Site) else []
             parts.append((work, path))
     return sum(work for work, _ in parts), max(parts, key=lambda part: part[0], default=(0, []))[1]

@@ -205,6 +205,33 @@ def test_prefetch():
     e.check("prefetch(A[y + 2")
 
 
+def test_prefetch_around_a_producer_that_nothing_reads():
+    a = integers((6, 5, 3))
+    A, k, r = like(a, "A"), te.reduce_axis((0, 5), "k"), te.reduce_axis((0, 4), "r")
+    U = te.compute((6, 3), lambda i, j: te.sum(A[i, k, j], axis=k), "U")
+    keep_first = te.comm_reducer(lambda x, y: x, lambda dtype: te.const(7, dtype))
+    T = te.compute((6,), lambda i: keep_first(U[i, r % 3], axis=r), "T")
+    e = Example([A], [a], T, np.full(6, 7, "int32"))
+    e.s[U].compute_at(e.stage, e.axes[0])
+    e.s[U].unroll(e.s[U].split(U.op.axis[1], 3)[1])
+    e.stage.prefetch(T, e.axes[0], 1)
+    e.check()
+
+
+def test_a_split_loop_can_be_unrolled_inside_a_loop_fused_with_a_symbolic_one():
+    rows, columns = te.var("rows"), te.var("columns", "int32")
+    A = te.placeholder((rows, columns), "int32", "A")
+    U = te.compute((rows, columns + 1), lambda i, j: A[i, te.minimum(j, columns - 1)] * 2, "U")
+    T = te.compute((rows, columns + 1), lambda i, j: U[i, j] + 1, "T")
+    a = integers((19, 5))
+    e = Example([A], [a], T, np.pad(a, ((0, 0), (0, 1)), "edge") * 2 + 1)
+    block, row = e.stage.split(e.axes[0], 8)
+    e.stage.fuse(row, e.axes[1])
+    e.s[U].compute_at(e.stage, block)
+    e.s[U].unroll(e.s[U].split(U.op.axis[0], 10)[1])
+    e.check()
+
+
 def test_stream_writes_past_the_caches():
     a = integers(1000)
     A = like(a, "A")
