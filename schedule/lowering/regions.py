@@ -11,7 +11,7 @@ from te.hoisting import may_leave_bounds
 from te.ir import arith, bounds
 from te.ir import index as ix
 from te.ir.intervals import SIZE_LIMIT
-from te.ir.nodes import CHECK, DATA, LOOP, REDUCE, ZERO, Axis, Binary, Buffer, Const, Load, Node
+from te.ir.nodes import CHECK, DATA, LOOP, REDUCE, SIZE, ZERO, Axis, Binary, Buffer, Const, Load, Node
 from te.ir.stmt import Body, For, Let, Prefetch, expressions, statements
 from te.ir.walk import Rewriter, Substitution, postorder, substitute
 from te.ops import ConstantOp, PlaceholderOp
@@ -63,7 +63,8 @@ def _without_tails(loops: list[Axis]) -> Substitution:
 
     def stop_of(stop: Node) -> Node:
         stop = lengthen(stop)
-        return Const(stop.hi) if shrinks(stop) and stop.hi < UNBOUNDED and not stop.flags & DATA else stop
+        is_bounded = stop.hi < UNBOUNDED and not stop.flags & (DATA | SIZE)  # the range of an int32 is no real bound
+        return Const(stop.hi) if shrinks(stop) and is_bounded else stop
 
     lengthen = Rewriter(full, lambda node: node.flags & LOOP and not node.flags & DATA)
     twins: dict[Node, Node] = {}

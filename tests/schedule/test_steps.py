@@ -232,6 +232,19 @@ def test_a_split_loop_can_be_unrolled_inside_a_loop_fused_with_a_symbolic_one():
     e.check()
 
 
+@pytest.mark.parametrize("factor", [64, 1 << 20])
+def test_scratch_follows_an_int32_size_and_not_its_range(factor):
+    a, rows = integers((11, 7)), te.var("rows", "int32")
+    A = te.placeholder((rows, 7), "int32", "A")
+    U = te.compute((rows, 7), lambda i, j: A[i, j] * 2, "U")
+    e = Example([A], [a], te.compute((rows, 7), lambda i, j: U[i, j] + 1, "T"), a * 2 + 1)
+    outer, inner = e.stage.split(e.axes[0], factor)
+    e.stage.reorder(inner, outer)
+    e.s[U].compute_at(e.stage, inner)
+    assert not re.search(r"scratch U: int32\[\d{4}", e.nest())
+    e.check()
+
+
 def test_stream_writes_past_the_caches():
     a = integers(1000)
     A = like(a, "A")
